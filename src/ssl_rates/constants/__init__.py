@@ -1,0 +1,1 @@
+"""The first-order theory: constants, risks, exchange rates and their conditions."""

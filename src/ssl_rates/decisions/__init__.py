@@ -1,0 +1,1 @@
+"""From theory and pilot data to advice."""

@@ -1,0 +1,130 @@
+"""Catch a faulty model before any number comes out of it."""
+
+from typing import Any
+
+import numpy as np
+
+from ..models.base import Model
+from ..numerics.arrays import Array
+from .nodes import cloud_nodes
+from .population import Population, Rule
+
+MAX_PARAMETERS = 1200
+_Z = 6.0  # a sound model passes a test at this many standard errors but for odds of 1e-9
+
+
+def check_model(model: Any, limit: int = MAX_PARAMETERS, what: str = "the theory") -> None:
+    """Refuse what is not a model, or has more than `limit` parameters."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be an instance such as CastelliCover(), not {model!r:.80}")
+    if model.space.size > limit:
+        raise ValueError(
+            f"{model!r} has {model.space.size:,} free parameters, past the limit of {limit:,} "
+            f"for {what}; use fewer features or classes, or a more constrained family"
+        )
+
+
+def examine(model: Model, theta: Any) -> Population:
+    """Return the population at a user's θ, once the model has proved sound there."""
+    check_model(model)
+    population = Population(model, model.space.parse(theta))
+    if not model.trusted:
+        log_density = model.log_joint(population.thetas, *population.pilot)[0]
+        if not np.isfinite(log_density).all():
+            x, y = (a[~np.isfinite(log_density)][:1] for a in population.pilot)
+            raise ValueError(
+                f"the density and the sampler disagree: the sampler drew x={model.shown(x)[0]}, "
+                f"y={model.decode(y)[0]}, where the log density is not finite"
+            )
+        _check_mass(population)
+        _check_support(population)
+        _check_sampler(population, log_density)
+    return population
+
+
+def _check_mass(population: Population) -> None:
+    model, nodes = population.model, population.nodes(1)
+    totals, slack = [nodes.mass.sum()], 1e-5
+    if model.n_features > 1 and not model.discrete.any():
+        if nodes.exact and abs(totals[0] - 1) < slack:
+            return
+        clouds = (cloud_nodes(model, population.thetas, population.groups, k) for k in range(4))
+        totals = [cloud.mass.sum() for cloud in clouds]
+        slack = 1e-3 + 10 * np.ptp(np.log(totals))
+    if abs(np.log(totals[-1])) > slack:
+        raise ValueError(
+            f"the density integrates to {totals[-1]:.6g}, not 1. Include every constant and "
+            "class weight in it, and set `support` or `label_support` if either is bounded"
+        )
+    if model.classes is None and type(model).marginal_logpdf is not Model.marginal_logpdf:
+        x = population.pilot[0][:64]
+        integral = np.exp(model.label_rule(population.thetas, x, 1)[1]).sum(0)
+        if not np.allclose(np.log(integral), model.log_marginal(population.thetas, x), atol=1e-4):
+            raise ValueError("marginal_logpdf disagrees with the integral of logpdf over y")
+
+
+def _check_support(population: Population) -> None:
+    model, scores = population.model, population.numerical_scores
+    rule = population.rule(1)
+    x, y, mass = rule.take(slice(None, None, 1 + len(rule.x) // 1024)).cells
+    stencil = scores.stencil(16.0)
+    lost = np.isinf(model.log_joint(stencil, x[mass > 1e-12], y[mass > 1e-12])).any(1)
+    moves = lost.reshape(4, -1).any(0)
+    if moves.any():
+        raise ValueError(
+            f"the support moves with {model.space.names[moves.argmax()]!r}, so the Fisher "
+            "information does not exist and the theory does not apply; fix the support"
+        )
+
+
+def _check_sampler(population: Population, log_density: Array) -> None:
+    """Compare the sampler's means of some statistics with those that the density implies."""
+    model, rule = population.model, population.rule(1)
+    x, y = population.pilot
+    if rule.exact:
+        names, statistics = _statistics(population, x, y, log_density)
+        x, y, mass = _held_cells(rule)
+        _, nodes = _statistics(population, x, y, model.log_joint(population.thetas, x, y)[0])
+        expected = nodes @ mass
+        variance = np.square(nodes - expected[:, None]) @ mass
+    else:
+        names = [f"the score of {name!r}" for name in model.space.names]
+        statistics = population.scores(x[:4096], y[:4096]).T
+        expected, variance = np.zeros(len(names)), statistics.var(1)
+    count = statistics.shape[1]
+    gap = np.abs(statistics.mean(1) - expected)
+    # The second term is Bernstein's, and allows for rare classes.
+    allowed = _Z * np.sqrt(variance / count) + _Z * np.abs(statistics).max(1) / count + 1e-9
+    if (gap > allowed).any():
+        raise ValueError(
+            f"the density and the sampler disagree on {names[(gap / allowed).argmax()]}; "
+            "check that logpdf and draw describe the same law"
+        )
+
+
+def _held_cells(rule: Rule) -> tuple[Array, Array, Array]:
+    x, y, mass = rule.cells
+    return x[mass > 0], y[mass > 0], mass[mass > 0]
+
+
+def _statistics(
+    population: Population, x: Array, y: Array, log_density: Array
+) -> tuple[list[str], Array]:
+    """Smooth statistics of rows, by name: the location and spread of x, split by label."""
+
+    def squash(values: Array, like: Array) -> Array:
+        low, middle, high = np.quantile(like[:512], [0.1, 0.5, 0.9], axis=0)
+        return np.asarray(np.tanh((values - middle) / np.where(high > low, high - low, 1.0)))
+
+    model, (pilot_x, pilot_y) = population.model, population.pilot
+    if model.classes is None:
+        t = squash(y, pilot_y)
+        labels = {"all y": np.ones(len(y)), "the location of y": t, "the spread of y": t**2}
+    else:
+        labels = {f"class {label!r}": y == k for k, label in enumerate(model.classes)}
+    table = {"the mean log density": log_density, **labels}
+    for j, t in enumerate(squash(x, pilot_x).T):
+        for name, label in labels.items():
+            table[f"the location of feature {j}, for {name}"] = label * t
+            table[f"the spread of feature {j}, for {name}"] = label * t**2
+    return list(table), np.array(list(table.values()))

@@ -1,0 +1,42 @@
+"""H, the Hessian at θ of the expected loss of the plug-in rule."""
+
+import numpy as np
+
+from ..losses.base import Loss
+from ..numerics.arrays import Array
+from .boundary import Sweep
+from .information import FisherInformation, gram
+from .population import Population, Rule, refine
+
+
+def loss_hessian(
+    population: Population, loss: Loss, information: FisherInformation
+) -> tuple[Array, float]:
+    """Return H in the free entries, and the relative error of its trace against I_XY."""
+    model, size = population.model, population.model.space.size
+    if not loss.smooth and model.discrete.all():
+        return np.zeros((size, size)), 0.0  # a small change of θ changes no decision
+    sweep = Sweep(population)
+
+    def compute(level: int) -> tuple[Array, float]:
+        if loss.smooth:
+            rule = population.rule(level, for_hessians=True)
+            return rule_hessian(population, loss, rule), population.cost(rule)
+        parts = sweep.lines(level)
+        points = sum(len(part.origin) * len(part.stops) for part in parts)
+        total = np.sum([part.hessian() for part in parts], 0)
+        return total, points * 3e-8 * len(model.labels) * (model.n_features + 2)
+
+    def distance(new: Array, old: Array) -> float:
+        along = ((np.array([new, old]) @ information.vectors) * information.vectors).sum(1)
+        return float(np.abs(along[0] - along[1]).sum() / (along[0].sum() or 1.0))
+
+    return refine(compute, distance)
+
+
+def rule_hessian(population: Population, loss: Loss, rule: Rule) -> Array:
+    """H for a smooth loss, under `rule`."""
+    total = np.zeros((population.model.space.size,) * 2)
+    for part, _, of_y in population.score_blocks(rule):
+        total += gram(loss.curvature(part.log_p, part.y, of_y), part.mass)
+    return total

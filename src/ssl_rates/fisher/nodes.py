@@ -1,0 +1,104 @@
+"""Quadrature for the law of x, built from nothing but a model's density and sampler."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from ..models.base import Model, Nodes
+from ..models.parameters import Interval
+from ..models.space import Thetas
+from ..numerics.arrays import Array
+from ..numerics.quadrature import (
+    MAX_GRID_DIMENSION,
+    adapt,
+    grid,
+    march,
+    normal_rule,
+    panel_rule,
+    stretch,
+)
+
+_MAX_CELLS = 2**17
+
+
+def line_nodes(
+    model: Model,
+    thetas: Thetas,
+    groups: list[Array],
+    integrands: Callable[[Array], Array],
+    level: int,
+) -> Nodes:
+    """One continuous feature: adaptive panels on each stretch between the model's breaks.
+
+    `groups` holds draws from each class, which say where to look. `integrands` maps x to the
+    functions that the rule must integrate.
+    """
+    tolerance = max(1e-7 * 1e-3**level, 1e-11)
+    parts = []
+    for low, high in pairwise(model.breaks(thetas.one(0)).tolist()):
+        # In the unconstrained coordinate v, a density that is singular at an end is smooth.
+        span = Interval(low, high)
+        inside = [span.inverse(g[(low < g) & (g < high)]) for g in groups]
+        spread = [np.quantile(v, [0.16, 0.5, 0.84]) for v in inside if len(v) > 4]
+        left, centers, right = np.array(spread or [[-1.0, 0.0, 1.0]]).T
+        edges = march(centers, np.maximum(right - left, 1e-300) / 2, 2.5, 0.0, 1e16)
+
+        def rule(edges: Array, span: Interval = span) -> tuple[Array, Array]:
+            v, weight = panel_rule(edges[:-1], edges[1:])
+            x = span.forward(v).reshape(-1, 1)
+            log_density = model.log_marginal(thetas, x).reshape(v.shape) + span.log_slope(v)
+            return x, np.nan_to_num(weight * np.exp(log_density), posinf=0.0)
+
+        def f(v: Array, span: Interval = span) -> Array:
+            return np.asarray(integrands(span.forward(v)[:, None]) * np.exp(span.log_slope(v)))
+
+        held = np.flatnonzero(rule(edges)[1].sum(1) > 1e-6 * tolerance)
+        if len(held):
+            edges = adapt(f, edges[held[0] : held[-1] + 2], tolerance)
+            for _ in range(level - 1):  # past the tolerance that rounding allows, just halve
+                edges = np.sort(np.r_[edges, (edges[1:] + edges[:-1]) / 2])
+            parts.append(rule(edges))
+    x, mass = zip(*parts or [(np.zeros((1, 1)), np.zeros(1))], strict=True)
+    return Nodes(np.vstack(x), np.concatenate(mass, axis=None))
+
+
+def lattice_nodes(model: Model, thetas: Thetas, x: Array) -> Nodes | None:
+    """Whole-valued features: every cell in a box about the draws `x`, unless there are too many."""
+    low, high = x.min(0), x.max(0)
+    nodes, found = None, -1.0
+    while prod((high - low + 1).tolist()) <= _MAX_CELLS:
+        cells = grid([np.arange(a, b + 1) for a, b in zip(low, high, strict=True)])
+        nodes = Nodes(cells, np.exp(model.log_marginal(thetas, cells)[0]))
+        found, before = float(nodes.mass.sum()), found
+        if abs(found - 1) < 1e-14 or found - before < 1e-14:
+            return nodes
+        pad = np.ceil((high - low + 1) / 2)
+        low, high = np.where(low < 0, low - pad, np.maximum(low - pad, 0)), high + pad
+    return nodes if abs(found - 1) < 1e-9 else None
+
+
+def cloud_nodes(model: Model, thetas: Thetas, groups: list[Array], level: int) -> Nodes:
+    """Several continuous features: a stretched normal rule in the frame of each class."""
+    pooled = np.vstack(groups)
+    features = pooled.shape[1]
+    exact = features <= MAX_GRID_DIMENSION
+    x, log_mass = [], []
+    for k, group in enumerate(groups):
+        group = group if len(group) > 2 * features else pooled
+        root = np.linalg.cholesky(np.cov(group.T))
+        z, log_volume = stretch(*normal_rule(features, level, k), 4.0 if exact else 6.0)
+        x.append(group.mean(0) + z @ root.T)
+        if model.classes is None:
+            log_density = model.log_marginal(thetas, x[-1])[0]
+        else:
+            log_density = model.log_joint(thetas, x[-1], np.full(len(z), k))[0]
+        log_mass.append(log_density + log_volume + np.log(np.diag(root)).sum())
+    return Nodes(np.vstack(x), np.exp(np.concatenate(log_mass)), exact)
+
+
+def drawn_nodes(model: Model, thetas: Thetas, level: int) -> Nodes:
+    """The last resort: random draws."""
+    x, _ = model.generate(thetas.one(0), 2 ** (13 + level), np.random.default_rng([1, level]))
+    return Nodes(x, np.full(len(x), 1 / len(x)), exact=False)

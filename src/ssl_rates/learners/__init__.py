@@ -1,0 +1,1 @@
+"""Learners: from a user's arrays to a predictive law."""

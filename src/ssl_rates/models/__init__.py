@@ -1,0 +1,1 @@
+"""What a model is: its parameters, its density and its sampler."""

@@ -1,0 +1,109 @@
+"""`MixtureModel`: a user's own classifier, made of SciPy distributions."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..numerics.arrays import Array, quiet
+from .base import Family, same_result
+from .laws import Law, draw_mixture
+from .space import Theta, Thetas
+
+
+class MixtureModel(Family):
+    """A model given by the weight of each class and its law of x.
+
+    Parameters
+    ----------
+    components : callable
+        Takes the parameters by name and returns ``{label: (weight, law)}``. A law is a SciPy
+        distribution (frozen or the newer kind, continuous or discrete, univariate or
+        multivariate), or a list of univariate ones for independent features.
+    bounds : mapping
+        Each parameter's open interval ``(low, high)``; either end may be infinite.
+
+    Examples
+    --------
+    >>> model = sr.MixtureModel(
+    ...     lambda mu: {-1: (0.5, stats.norm(-mu)), 1: (0.5, stats.norm(mu))},
+    ...     bounds={"mu": (-4, 4)},
+    ... )
+    >>> sr.fisher_information(model, 1.0).spectrum.round(4)
+    array([0.7339])
+    """
+
+    trusted = False
+
+    @quiet
+    def __init__(
+        self, components: Callable[..., Mapping[Any, tuple[Any, Any]]], *, bounds: Mapping[str, Any]
+    ) -> None:
+        self.components, self.bounds = components, bounds
+        try:
+            parts = components(**self.probes().one(0))
+        except TypeError as error:
+            raise TypeError(
+                f"components must take the parameters in bounds, {list(bounds)}, by name: {error}"
+            ) from error
+        pairs = isinstance(parts, Mapping) and all(
+            isinstance(part, tuple | list) and len(part) == 2 for part in parts.values()
+        )
+        if not pairs or len(parts) < 2:
+            raise ValueError(
+                "components must return {label: (weight, law)} for two or more labels, "
+                f"not {parts!r:.120}"
+            )
+        self.classes = tuple(parts)
+
+    def __repr__(self) -> str:
+        return f"MixtureModel(classes={list(self.labels.tolist())}, bounds={dict(self.bounds)})"
+
+    def _parts(self, theta: Theta) -> list[tuple[Any, Law]]:
+        parts = self.components(**theta)
+        return [
+            (parts[k][0], Law(parts[k][1], f"the law of class {k!r}")) for k in self.labels.tolist()
+        ]
+
+    def generate(self, theta: Theta, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        weights, laws = zip(*self._parts(theta), strict=True)
+        shares = np.array(weights, dtype=float)
+        if not ((shares >= 0).all() and abs(shares.sum() - 1) < 1e-7):
+            at = {name: float(value) for name, value in theta.items()}
+            raise ValueError(
+                f"the class weights must be non-negative and sum to 1, but at {at} "
+                f"they are {shares.tolist()}"
+            )
+        return draw_mixture(shares, list(laws), size, rng)
+
+    def breaks(self, theta: Theta) -> Array:
+        return np.unique([law.support for _, law in self._parts(theta)])
+
+    def log_table(self, thetas: Thetas, x: Array) -> Array:
+        return self._table(thetas, x, self._broadcasts)
+
+    @cached_property
+    def _broadcasts(self) -> bool:
+        x, _ = self.generate(self.probes().one(0), 7, np.random.default_rng(0))
+        looped = self._table(self.probes(), x, False)
+        return same_result(lambda: self._table(self.probes(), x, True), looped)
+
+    def _table(self, thetas: Thetas, x: Array, at_once: bool) -> Array:
+        if thetas.memo is None:  # freezing a distribution costs more than evaluating it
+            thetas.memo = (
+                [(slice(None), self._parts({k: v[:, None] for k, v in thetas.items()}))]
+                if at_once
+                else [(g, self._parts_if_valid(thetas.one(g))) for g in range(thetas.count)]
+            )
+        table = np.full((len(self.labels), thetas.count, len(x)), -np.inf)
+        for rows, parts in thetas.memo:
+            for k, (weight, law) in enumerate(parts):
+                np.add(np.log(weight), law.log_density(x), out=table[k, rows])
+        return np.fmax(table, -np.inf, out=table)
+
+    def _parts_if_valid(self, theta: Theta) -> list[tuple[Any, Law]]:
+        try:
+            return self._parts(theta)
+        except np.linalg.LinAlgError:  # a search strayed to a covariance that rounds to singular
+            return []

@@ -1,0 +1,204 @@
+"""Kinds of parameter, each with a smooth map from unconstrained coordinates u.
+
+A parameter's *free entries* are the numbers that determine it: all weights but the last, or
+the lower triangle of a covariance. Fisher matrices are stated in them. Every method takes
+leading batch axes.
+"""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from ..numerics.arrays import Array
+
+_MAX_LOG = 230.0  # e^230 ≈ 1e100, so squares and products stay finite
+
+
+class Parameter:
+    """An array of real numbers under some constraint."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def free(self) -> Array:
+        """A mask of the free entries."""
+        return np.ones(self.shape, bool)
+
+    def fault(self, value: Array) -> str | None:
+        """Say what constraint `value` breaks, if any."""
+        raise NotImplementedError
+
+    def constrain(self, u: Array) -> Array:
+        """Map (..., size) to (..., *shape)."""
+        raise NotImplementedError
+
+    def unconstrain(self, value: Array) -> Array:
+        """Invert `constrain`, for one value."""
+        raise NotImplementedError
+
+    def tangent(self, change: Array) -> Array:
+        """The change in the whole array, (..., *shape), for a change in the free entries."""
+        whole = np.zeros(change.shape[:-1] + self.shape, change.dtype)
+        whole[..., self.free] = change
+        return whole
+
+    def log_jacobian(self, u: Array) -> Array:
+        """log |d(free entries) / du|."""
+        raise NotImplementedError
+
+    def jacobian(self, u: Array) -> Array:
+        """d(free entries) / du at one point, exact to rounding by the complex step."""
+        slopes: Array = self.constrain(u + 1e-30j * np.eye(len(u))).imag[:, self.free].T * 1e30
+        return slopes
+
+    def default_log_prior(self, u: Array) -> Array:
+        """The log density in u of a proper, weak prior."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Interval(Parameter):
+    """Numbers between two bounds, either of which may be infinite."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    shape: tuple[int, ...] = ()
+
+    @property
+    def finite_ends(self) -> int:
+        return int(self.low > -np.inf) + int(self.high < np.inf)
+
+    def fault(self, value: Array) -> str | None:
+        inside = ((self.low < value) & (value < self.high)).all()
+        return None if inside else f"lie strictly between {self.low:g} and {self.high:g}"
+
+    def forward(self, u: Array) -> Array:
+        """The map from u, entry by entry. Rounding never takes it onto a bound."""
+        if self.finite_ends == 0:
+            return u
+        if self.finite_ends == 2:
+            value = self.low + (self.high - self.low) * expit(np.maximum(u, -_MAX_LOG))
+        elif self.low > -np.inf:
+            value = self.low + np.exp(np.clip(u, -_MAX_LOG, _MAX_LOG))
+        else:
+            value = self.high - np.exp(np.clip(-u, -_MAX_LOG, _MAX_LOG))
+        inner = np.nextafter([self.low, self.high], [self.high, self.low])
+        return np.asarray(np.minimum(np.maximum(value, inner[0]), inner[1]))
+
+    def inverse(self, value: Array) -> Array:
+        """Invert `forward`."""
+        if self.finite_ends == 0:
+            return value
+        above = np.log(value - self.low) if self.low > -np.inf else 0.0
+        return np.asarray(above - (np.log(self.high - value) if self.high < np.inf else 0.0))
+
+    def log_slope(self, u: Array) -> Array:
+        """The log derivative of `forward`."""
+        if self.finite_ends == 2:
+            return np.asarray(np.log(self.high - self.low) + log_expit(u) + log_expit(-u))
+        return u * (int(self.low > -np.inf) - int(self.high < np.inf))
+
+    def constrain(self, u: Array) -> Array:
+        return self.forward(u).reshape(u.shape[:-1] + self.shape)
+
+    def unconstrain(self, value: Array) -> Array:
+        return self.inverse(value).ravel()
+
+    def log_jacobian(self, u: Array) -> Array:
+        return np.asarray(self.log_slope(u).sum(-1))
+
+    def jacobian(self, u: Array) -> Array:
+        return np.diag(np.exp(self.log_slope(u)))
+
+    def default_log_prior(self, u: Array) -> Array:
+        """Uniform if bounded. Else flat in u over so wide a range that units do not matter."""
+        if self.finite_ends == 2:
+            return self.log_jacobian(u) - prod(self.shape) * np.log(self.high - self.low)
+        return flat_top(u, 60.0 if self.finite_ends else 1e12)
+
+
+def flat_top(u: Array, width: float) -> Array:
+    """The log density of independent entries that are flat within ±width, with smooth edges."""
+    normalizer = 2 * width * 0.9417426998497015  # Γ(9/8)
+    return np.asarray(-(np.square(np.square(np.square(u / width))) + np.log(normalizer)).sum(-1))
+
+
+@dataclass(frozen=True)
+class Simplex(Parameter):
+    """Positive numbers that sum to 1 along the last axis."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def free(self) -> Array:
+        return np.broadcast_to(np.arange(self.shape[-1]) < self.shape[-1] - 1, self.shape)
+
+    def fault(self, value: Array) -> str | None:
+        valid = (value > 0).all() and np.allclose(value.sum(-1), 1, rtol=0, atol=1e-6)
+        return None if valid else "be positive and sum to 1"
+
+    def constrain(self, u: Array) -> Array:
+        logits = super().tangent(u)
+        odds = np.exp(logits - logits.real.max(-1, keepdims=True))
+        return np.asarray(odds / odds.sum(-1, keepdims=True))
+
+    def unconstrain(self, value: Array) -> Array:
+        return np.asarray(np.log(value / value[..., -1:])[self.free])
+
+    def tangent(self, change: Array) -> Array:
+        whole = super().tangent(change)
+        whole[..., -1] = -whole.sum(-1)
+        return whole
+
+    def log_jacobian(self, u: Array) -> Array:
+        return np.asarray(np.log(self.constrain(u)).reshape(*u.shape[:-1], -1).sum(-1))
+
+    def default_log_prior(self, u: Array) -> Array:
+        """Uniform."""
+        log_volume = -np.log(np.arange(1, self.shape[-1])).sum()
+        return np.asarray(self.log_jacobian(u) - prod(self.shape[:-1]) * log_volume)
+
+
+@dataclass(frozen=True)
+class Covariance(Parameter):
+    """Positive definite matrices on the last two axes, as L Lᵀ with L = diag(e^u) U.
+
+    U is unit lower triangular, so its entries do not depend on the features' units. The family
+    that uses this kind supplies the default prior.
+    """
+
+    shape: tuple[int, ...]
+
+    @property
+    def free(self) -> Array:
+        return np.broadcast_to(np.tri(self.shape[-1], dtype=bool), self.shape)
+
+    def fault(self, value: Array) -> str | None:
+        scale = np.sqrt(np.abs(np.einsum("...ii->...i", value)))
+        if scale.all():
+            unit = value / scale[..., None] / scale[..., None, :]
+            if np.allclose(unit, unit.mT, atol=1e-6) and np.linalg.eigvalsh(unit).min() > 1e-13:
+                return None
+        return "be symmetric and positive definite"
+
+    def tangent(self, change: Array) -> Array:
+        lower = super().tangent(change)
+        return np.asarray(lower + np.tril(lower, -1).mT)
+
+    def constrain(self, u: Array) -> Array:
+        triangle = super().tangent(u)
+        scale = np.exp(np.einsum("...ii->...i", triangle))
+        root = scale[..., None] * (np.tril(triangle, -1) + np.eye(self.shape[-1]))
+        return np.asarray(root @ root.mT)
+
+    def unconstrain(self, value: Array) -> Array:
+        root = np.linalg.cholesky(value)
+        scale = np.einsum("...ii->...i", root)[..., None]
+        diagonal = np.eye(self.shape[-1], dtype=bool)
+        return np.asarray(np.where(diagonal, np.log(scale), root / scale)[self.free])
+
+    def log_jacobian(self, u: Array) -> Array:
+        log_scale = np.einsum("...ii->...i", super().tangent(u)).reshape(*u.shape[:-1], -1)
+        return np.asarray((np.log(2) + (self.shape[-1] + 1) * log_scale).sum(-1))

@@ -1,0 +1,132 @@
+"""The parameter space of a model: names, validation and unconstrained coordinates."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..numerics.arrays import Array
+from ..numerics.checks import numbers
+from .parameters import Interval, Parameter
+
+Theta: TypeAlias = dict[str, Any]
+"""One value of every parameter, by name."""
+
+
+class Thetas(dict[str, Array]):
+    """Many values of θ: every entry has a leading axis of length `count`.
+
+    A model may keep in `memo` what it derives from them, such as frozen distributions.
+    """
+
+    memo: Any = None
+
+    @classmethod
+    def of(cls, *thetas: Theta) -> "Thetas":
+        return cls({name: np.array([theta[name] for theta in thetas]) for name in thetas[0]})
+
+    @property
+    def count(self) -> int:
+        return len(next(iter(self.values())))
+
+    def take(self, index: slice | Array) -> "Thetas":
+        return Thetas({name: values[index] for name, values in self.items()})
+
+    def one(self, index: int) -> Theta:
+        return {name: values[index] for name, values in self.items()}
+
+
+class Space:
+    """Named parameters laid end to end in one vector u of `size` unconstrained coordinates."""
+
+    def __init__(self, bounds: Mapping[str, Any]) -> None:
+        if not isinstance(bounds, Mapping) or not bounds:
+            raise ValueError(
+                f"bounds must map each parameter's name to (low, high), not {bounds!r:.80}"
+            )
+        self.parameters = {name: _parameter(name, kind) for name, kind in bounds.items()}
+        self.slices: dict[str, slice] = {}
+        self.size = 0
+        for name, parameter in self.parameters.items():
+            start, self.size = self.size, self.size + int(parameter.free.sum())
+            self.slices[name] = slice(start, self.size)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each free entry, such as ``means[0, 1]``."""
+        return tuple(
+            f"{name}{index.tolist()}" if parameter.shape else name
+            for name, parameter in self.parameters.items()
+            for index in np.argwhere(parameter.free)
+        )
+
+    def parse(self, theta: Any) -> Theta:
+        """Check a user's θ: a mapping by name or, for scalar parameters, numbers in order."""
+        names = list(self.parameters)
+        if not hasattr(theta, "keys") or not any(isinstance(key, str) for key in theta.keys()):  # noqa: SIM118
+            values = numbers("theta", theta).ravel()
+            if len(values) != len(names) or any(p.shape for p in self.parameters.values()):
+                raise ValueError(f"theta must give the parameters {names}, not {theta!r:.80}")
+            theta = dict(zip(names, values, strict=True))
+        given = dict(theta)
+        if set(given) != set(names):
+            raise ValueError(f"theta names {list(given)}, but the model's parameters are {names}")
+        return {name: self._parse_one(name, given[name]) for name in names}
+
+    def _parse_one(self, name: str, given: Any) -> Any:
+        parameter, value = self.parameters[name], numbers(f"theta[{name!r}]", given)
+        if [k for k in value.shape if k != 1] != [k for k in parameter.shape if k != 1]:
+            raise ValueError(
+                f"theta[{name!r}] must have shape {parameter.shape}, not {value.shape}"
+            )
+        value = value.reshape(parameter.shape)
+        if fault := parameter.fault(value) if np.isfinite(value).all() else "be finite":
+            raise ValueError(f"theta[{name!r}] must {fault}, but is {value.tolist()!r:.200}")
+        if not isinstance(parameter, Interval):  # remove the rounding that `fault` tolerates
+            value = parameter.constrain(parameter.unconstrain(value))
+        return value.copy()[()]
+
+    def constrain(self, u: Array) -> Thetas:
+        """The parameters at each row of u."""
+        return Thetas({k: p.constrain(u[:, self.slices[k]]) for k, p in self.parameters.items()})
+
+    def unconstrain(self, theta: Theta) -> Array:
+        return np.concatenate(
+            [p.unconstrain(np.asarray(theta[k])) for k, p in self.parameters.items()]
+        )
+
+    def shift(self, theta: Theta, change: Array) -> Thetas:
+        """θ plus each row of `change`, which is stated in the free entries."""
+        kinds = self.parameters.items()
+        return Thetas({k: theta[k] + p.tangent(change[:, self.slices[k]]) for k, p in kinds})
+
+    @property
+    def unbounded(self) -> Array:
+        """A mask of the free entries that range over the whole real line."""
+        kinds = self.parameters.values()
+        flags = [isinstance(p, Interval) and not p.finite_ends for p in kinds]
+        return np.repeat(flags, [p.free.sum() for p in kinds])
+
+    def log_jacobian(self, u: Array) -> Array:
+        """log |d(free entries) / du| at each row of u."""
+        terms = [p.log_jacobian(u[:, self.slices[k]]) for k, p in self.parameters.items()]
+        return np.asarray(sum(terms))
+
+    def jacobian(self, u: Array) -> Array:
+        """d(free entries) / du at one point."""
+        parts = [p.jacobian(u[self.slices[k]]) for k, p in self.parameters.items()]
+        return np.asarray(block_diag(*parts))
+
+
+def _parameter(name: str, kind: Any) -> Parameter:
+    if isinstance(kind, Parameter):
+        return kind
+    try:
+        low, high = kind
+        low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low < high:
+        raise ValueError(f"bounds[{name!r}] must be (low, high) with low < high, not {kind!r}")
+    return Interval(low, high)

@@ -1,0 +1,48 @@
+"""Array types and the few array idioms that the whole package shares."""
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
+
+BLOCK = 2**17
+"""Numbers in one temporary array: 1 MB, so that it stays in cache."""
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def quiet(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Silence NumPy's floating-point warnings: log 0 = −∞ is an ordinary value here."""
+
+    @wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def blocks(length: int, width: int = 1, *, size: int = BLOCK) -> Iterator[slice]:
+    """Cut ``range(length)`` into slices of about `size` numbers, at `width` numbers an item."""
+    step = max(1, size // max(1, width))
+    return (slice(start, start + step) for start in range(0, max(1, length), step))
+
+
+def log_sum_exp(a: Array, axis: int = 0) -> Array:
+    """``scipy.special.logsumexp`` without its overhead, which would dominate the simulation."""
+    top = a.max(axis, keepdims=True)
+    top[~np.isfinite(top)] = 0.0
+    shifted = a - top
+    total: Array = np.log(np.exp(shifted, out=shifted).sum(axis)) + top.squeeze(axis)
+    return total
+
+
+def plain(a: Array) -> Any:
+    """Scalars in, scalars out: unwrap an array with no axes."""
+    return a.item() if a.ndim == 0 else a

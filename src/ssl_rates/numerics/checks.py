@@ -1,0 +1,78 @@
+"""Checks on the numbers that users pass, and the warning for accuracy not reached."""
+
+import inspect
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array
+
+
+class AccuracyWarning(UserWarning):
+    """A computation stopped short of the accuracy asked for."""
+
+
+def warn(message: str) -> None:
+    """Issue an `AccuracyWarning` that points at the user's own line."""
+    package, frames = str(Path(__file__).parents[1]), inspect.stack(0)
+    depth = next((i for i, f in enumerate(frames) if not f.filename.startswith(package)), 1)
+    warnings.warn(message, AccuracyWarning, stacklevel=depth + 1)
+
+
+def numbers(name: str, value: Any) -> Array:
+    """Return `value` as float64, or say that it is not made of real numbers."""
+    try:
+        if np.iscomplexobj(value) or isinstance(value, str) or value is None:
+            raise TypeError
+        return np.asarray(value, dtype=float)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{name} must be made of real numbers, not {value!r:.80}") from None
+
+
+def number(
+    name: str, value: Any, low: float = -np.inf, high: float = np.inf, *, closed: bool = False
+) -> float:
+    """Return one finite number in (low, high), or in [low, high] if `closed`."""
+    array = numbers(name, value)
+    result = array.item() if array.size == 1 else np.nan
+    if not (np.isfinite(result) and (low <= result <= high if closed else low < result < high)):
+        left, right = "[]" if closed else "()"
+        raise ValueError(
+            f"{name} must be a finite number in {left}{low:g}, {high:g}{right}, not {value!r:.80}"
+        )
+    return float(result)
+
+
+def sizes(name: str, value: Any, least: int = 0) -> Array:
+    """Return sample sizes as float64, which unlike int64 cannot wrap when multiplied."""
+    array = numbers(name, value)
+    bad = ~(np.isfinite(array) & (array >= least) & (array == np.floor(array)))
+    if bad.any():
+        raise ValueError(
+            f"{name} must be a whole number, at least {least}, not {float(array[bad][0])!r}"
+        )
+    return array
+
+
+def size(name: str, value: Any, least: int = 0) -> int:
+    """Return one whole number, at least `least`."""
+    array = sizes(name, value, least)
+    if array.ndim:
+        raise ValueError(f"{name} must be one whole number, not an array of shape {array.shape}")
+    return int(array)
+
+
+def size_pair(n: Any, m: Any, *, unlimited: bool = False) -> tuple[Array, Array]:
+    """Return the two sizes, broadcast against each other. If `unlimited`, m may be infinite."""
+    n, m = sizes("n", n), numbers("m", m)
+    sizes("m", m[m != np.inf] if unlimited else m)
+    try:
+        n, m = np.broadcast_arrays(n, m)
+    except ValueError:
+        raise ValueError(
+            f"n of shape {n.shape} and m of shape {m.shape} do not broadcast; "
+            "for every pair, pass n as a column"
+        ) from None
+    return n.copy(), m.copy()

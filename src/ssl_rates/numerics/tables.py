@@ -1,0 +1,83 @@
+"""How results show themselves: as text, as HTML and as plain columns."""
+
+from collections.abc import Iterator
+from html import escape
+from typing import Any
+
+import numpy as np
+
+_MAX_ROWS = 30
+
+
+class Table:
+    """Base of every result. A subclass gives `to_dict`, a title and any notes.
+
+    Iteration yields the rows as dicts, so ``pandas.DataFrame(result)`` works as it is.
+    """
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Return the result as plain columns of equal length."""
+        raise NotImplementedError
+
+    def _title(self) -> str:
+        raise NotImplementedError
+
+    def _notes(self) -> list[str]:
+        return []
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        table = self.to_dict()
+        return (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
+
+    def _cells(self) -> list[list[str]]:
+        """The header and the rows as text, with the middle of a long table left out."""
+        header = list(self.to_dict())
+        rows = [[_text(value) for value in row.values()] for row in self]
+        if len(rows) > _MAX_ROWS:
+            rows = [*rows[: _MAX_ROWS // 2], ["..."] * len(header), *rows[-_MAX_ROWS // 2 :]]
+        return [header, *rows]
+
+    def _is_text(self) -> list[bool]:
+        return [any(isinstance(v, str) for v in column) for column in self.to_dict().values()]
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        pads = [str.ljust if text else str.rjust for text in self._is_text()]
+        lines = [
+            "  ".join(pad(c, w) for pad, c, w in zip(pads, row, widths, strict=True)).rstrip()
+            for row in cells
+        ]
+        return "\n".join([self._title(), *lines, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        sides = ["left" if text else "right" for text in self._is_text()]
+
+        def line(tag: str, row: list[str]) -> str:
+            cells = (
+                f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
+                for side, cell in zip(sides, row, strict=True)
+            )
+            return f"<tr>{''.join(cells)}</tr>"
+
+        header, *rows = self._cells()
+        # The two classes stop MathJax from reading a name with dollar signs as a formula.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<p><strong>{escape(self._title())}</strong></p>"
+            f"<table><thead>{line('th', header)}</thead>"
+            f"<tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+            f"{''.join(f'<p>{escape(note)}</p>' for note in self._notes())}</div>"
+        )
+
+
+def columns(**arrays: Any) -> dict[str, list[Any]]:
+    """Broadcast scalars and arrays together and flatten them into plain columns."""
+    flat = (a.ravel().tolist() for a in np.broadcast_arrays(*map(np.asarray, arrays.values())))
+    return dict(zip(arrays, flat, strict=True))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    return f"{value:,}" if type(value) is int else str(value)

@@ -1,0 +1,1 @@
+"""Monte Carlo estimates of risks, at any sample size."""
