@@ -155,6 +155,11 @@ class Simplex(Parameter):
     def log_jacobian(self, u: Array) -> Array:
         return np.asarray(np.log(self.constrain(u)).reshape(*u.shape[:-1], -1).sum(-1))
 
+    def log_slopes(self, value: Array) -> Array:
+        """d log(value) / d(free entries) for one vector, as (entries, free entries)."""
+        size = self.shape[-1] - 1
+        return np.asarray(np.vstack([np.eye(size), -np.ones(size)]) / value[:, None])
+
     def default_log_prior(self, u: Array) -> Array:
         """Uniform."""
         log_volume = -np.log(np.arange(1, self.shape[-1])).sum()

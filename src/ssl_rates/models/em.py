@@ -1,0 +1,115 @@
+"""EM for exponential families, accelerated by a quasi-Newton method.
+
+The iterate is the vector of expected sufficient statistics. Where classes overlap, EM crawls
+along a ridge on which the moments of x stay fixed, and in these coordinates that ridge is
+straight. The EM step is the gradient preconditioned by the labeled information, so it serves
+as the first guess of limited-memory BFGS (compare Jamshidian and Jennrich, 1997).
+"""
+
+from collections import deque
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..numerics.arrays import Array
+
+_PLAIN_STEPS = 3
+_MAX_STEPS = 1000
+
+
+class Problem(Protocol):
+    """A likelihood, with statistics and values divided by the total weight of the rows."""
+
+    labeled_share: float
+
+    def natural(self, statistics: Array) -> Array:
+        """The M-step, as natural parameters. Raises `Degenerate` if there are none."""
+
+    def expect(self, natural: Array) -> tuple[float, Array]:
+        """The E-step: the log-likelihood and the expected statistics."""
+
+
+class Degenerate(ValueError):
+    """The likelihood has no maximum here."""
+
+
+class Point(NamedTuple):
+    statistics: Array
+    value: float
+    step: Array  # of plain EM
+    gradient: Array  # to first order in the step
+    following: Array  # the natural parameters after the step
+
+
+def climb(problem: Problem, statistics: Array) -> tuple[Array, float, bool]:
+    """Return the statistics at a local maximum, its value, and whether it was reached."""
+    # The distance left is about the EM step over the least share of information, and labels
+    # keep that share above their own.
+    tolerance = (1e-7 * max(problem.labeled_share, 1e-4)) ** 2
+    memory: deque[tuple[Array, Array, Array, float]] = deque(maxlen=12)
+    here = _visit(problem, statistics, problem.natural(statistics))
+    least, idle = np.inf, 0
+    for turn in range(_MAX_STEPS):
+        size = abs(np.vdot(here.step, here.gradient))
+        least, idle = min(least, size), idle + 1 if least <= size < 1e-16 else 0
+        if size < tolerance or idle > 20:  # the second is the floor that rounding sets
+            return here.statistics + here.step, here.value, True
+        there = _search(problem, here, _direction(here, memory)) if turn >= _PLAIN_STEPS else None
+        if there is None:
+            memory.clear()
+            there = _visit(problem, here.statistics + here.step, here.following)
+        move, change = there.statistics - here.statistics, here.gradient - there.gradient
+        if (bend := float(np.vdot(move, change))) > 0:
+            memory.append((move, change, here.step - there.step, bend))
+        here = there
+    return here.statistics + here.step, here.value, False
+
+
+def _visit(problem: Problem, statistics: Array, natural: Array) -> Point:
+    value, updated = problem.expect(natural)
+    following = problem.natural(updated)
+    return Point(statistics, value, updated - statistics, following - natural, following)
+
+
+def _direction(here: Point, memory: deque[tuple[Array, Array, Array, float]]) -> Array:
+    """The two-loop recursion, with differences of EM steps in place of a preconditioner."""
+    gradient, direction, shares = here.gradient, here.step, []
+    for move, change, step_change, bend in reversed(memory):
+        shares.append(np.vdot(move, gradient) / bend)
+        gradient, direction = gradient - shares[-1] * change, direction - shares[-1] * step_change
+    for (move, change, _, bend), share in zip(memory, reversed(shares), strict=True):
+        direction = direction + (share - np.vdot(change, direction) / bend) * move
+    return direction
+
+
+def _search(problem: Problem, here: Point, direction: Array) -> Point | None:
+    """A point along `direction` that is no lower and, if one is found, much less steep."""
+    slope = np.vdot(here.gradient, direction)
+    if not slope > 0:
+        return None
+    floor = here.value - 1e-13 * (1 + abs(here.value))
+    best, low, high, length = None, 0.0, np.inf, 1.0
+    for _ in range(12):
+        statistics = here.statistics + length * direction
+        try:
+            there = _visit(problem, statistics, problem.natural(statistics))
+            left = np.vdot(there.gradient, direction) / slope if there.value >= floor else -np.inf
+        except Degenerate:
+            left = -np.inf
+        if left > -0.9:
+            best, low = there, length
+            if left < 0.9 or high < np.inf:
+                break
+        else:
+            high = length
+        length = 4 * length if high == np.inf else low + 0.3 * (high - low)
+    return best
+
+
+def responsibilities(table: Array, weight: Array) -> float:
+    """Turn log p(x, k) into weight times p(k | x), in place; return the log-likelihood."""
+    top = table.max(0)
+    table -= top
+    total = np.exp(table, out=table).sum(0)
+    table *= weight / total
+    return float((np.log(total) + top) @ weight)

@@ -1,0 +1,173 @@
+"""`GaussianMixture`: normal classes, as in linear and quadratic discriminant analysis."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ..numerics.arrays import Array, blocks, quiet
+from ..numerics.checks import size as whole
+from .base import Family
+from .data import Data
+from .gaussian_em import GaussianLikelihood
+from .gaussian_prior import TAIL, log_covariance_prior, log_mean_prior
+from .normal import Normals, inverse_root, normal_scores, times
+from .parameters import Covariance, Interval, Simplex
+from .space import Theta, Thetas
+from .spread import check_columns
+
+
+class GaussianMixture(Family):
+    """Class k has probability ``weights[k]``, and normal features about ``means[k]``.
+
+    Parameters
+    ----------
+    n_classes, n_features : int
+        K and p. The classes are 0 to K − 1, or the sorted labels of the data in a fit.
+    covariance_type : {"tied", "diag", "full"}
+        As in scikit-learn, `covariances` is then (p, p), (K, p) or (K, p, p).
+
+    Examples
+    --------
+    >>> theta = {"weights": [0.5, 0.5], "means": [[-1], [1]], "covariances": [[1]]}
+    >>> sr.fisher_information(sr.GaussianMixture(2, 1), theta).spectrum.round(4)
+    array([0.1008, 0.2017, 1.    , 1.    ])
+    """
+
+    anonymous = True
+
+    def __init__(self, n_classes: int, n_features: int, covariance_type: str = "tied") -> None:
+        k, p = whole("n_classes", n_classes, 2), whole("n_features", n_features, 1)
+        kinds = {
+            "tied": Covariance((p, p)),
+            "diag": Interval(0.0, np.inf, (k, p)),
+            "full": Covariance((k, p, p)),
+        }
+        if not isinstance(covariance_type, str) or covariance_type not in kinds:
+            raise ValueError(
+                f"covariance_type must be 'tied', 'diag' or 'full', not {covariance_type!r:.80}"
+            )
+        self.n_classes, self.covariance_type, self.classes = k, covariance_type, tuple(range(k))
+        self.bounds = {
+            "weights": Simplex((k,)),
+            "means": Interval(shape=(k, p)),
+            "covariances": kinds[covariance_type],
+        }
+        self._tied, self._diagonal = covariance_type == "tied", covariance_type == "diag"
+        self._shape = (p, 1) if self._diagonal else (1, p)
+
+    def __repr__(self) -> str:
+        return f"GaussianMixture({self.n_classes}, {self.n_features}, {self.covariance_type!r})"
+
+    @cached_property
+    def discrete(self) -> Array:
+        return np.zeros(self._shape[0] * self._shape[1], bool)
+
+    def _blocks(self, covariances: Array, *lead: int) -> Array:
+        """Covariances as (*lead, classes or 1, blocks, q, q)."""
+        shape = (*lead, 1 if self._tied else self.n_classes, *self._shape, self._shape[1])
+        return np.reshape(covariances, shape)
+
+    def _normals(self, thetas: Thetas) -> Normals:
+        if not isinstance(thetas.memo, Normals):
+            means = thetas["means"].reshape(thetas.count, self.n_classes, *self._shape)
+            parts = (
+                np.log(thetas["weights"]),
+                means,
+                self._blocks(thetas["covariances"], len(means)),
+            )
+            thetas.memo = Normals(*(part.swapaxes(0, 1) for part in parts))
+        normals: Normals = thetas.memo
+        return normals
+
+    def place(self, theta: Theta, k: int, z: Array) -> Array:
+        """The rows of class k that stand at the standard normal rows `z`."""
+        root = np.linalg.cholesky(self._blocks(theta["covariances"])[0 if self._tied else k])
+        columns = times(root, z.T.reshape(*self._shape, len(z)))
+        return np.asarray(theta["means"][k] + columns.reshape(z.shape[::-1]).T)
+
+    def generate(self, theta: Theta, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        y = np.searchsorted(np.cumsum(theta["weights"][:-1]), rng.random(size), side="right")
+        x = rng.standard_normal((size, self.n_features))
+        for k in range(self.n_classes):
+            x[y == k] = self.place(theta, k, x[y == k])
+        return x, y
+
+    @quiet
+    def log_table(self, thetas: Thetas, x: Array) -> Array:
+        return self._normals(thetas).table(x)
+
+    @quiet
+    def log_joint(self, thetas: Thetas, x: Array, y: Array) -> Array:
+        return self._normals(thetas).joint(x, y)
+
+    @quiet
+    def log_marginal(self, thetas: Thetas, x: Array) -> Array:
+        normals, out = self._normals(thetas), np.empty((thetas.count, len(x)))
+        for part in blocks(len(x), thetas.count * self.n_classes):
+            table = normals.table(x[part])
+            top = table.max(0, initial=-1e308)
+            table -= top
+            total = np.exp(table, out=table).sum(0)
+            np.add(np.log(total, out=total), top, out=out[:, part])
+        return out
+
+    @quiet
+    def default_log_prior(self, name: str, u: Array) -> Array:
+        if name == "weights":
+            return super().default_log_prior(name, u)
+        kind, own = self.bounds["covariances"], u[:, self.space.slices["covariances"]]
+        root = inverse_root(self._blocks(kind.constrain(own), len(u)))
+        if name == "covariances":
+            value = log_covariance_prior(root) + kind.log_jacobian(own)
+        else:
+            means = u[:, self.space.slices["means"]].reshape(len(u), self.n_classes, *self._shape)
+            value = log_mean_prior(means, root)
+        return np.where(np.isfinite(value), value, -np.inf)
+
+    def scores(self, theta: Theta, x: Array, y: Array) -> Array:
+        out, where = np.zeros((len(x), self.space.size)), self.space.slices
+        out[:, where["weights"]] = self.bounds["weights"].log_slopes(theta["weights"])[y]
+        covariances = self._blocks(theta["covariances"])
+        for k in range(self.n_classes):
+            rows, own = np.flatnonzero(y == k), 0 if self._tied else k
+            parts = normal_scores(x[rows] - theta["means"][k], covariances[own])
+            for name, index, part in zip(("means", "covariances"), (k, own), parts, strict=True):
+                start = where[name].start + index * part.shape[1]
+                out[rows, start : start + part.shape[1]] = part
+        return out
+
+    @quiet
+    def maximize(self, data: Data, start: Theta | None = None) -> tuple[Theta, bool]:
+        likelihood = GaussianLikelihood(data, self.n_classes, self.covariance_type)
+        weights, means, covariances, converged = likelihood.maximize(
+            (start["weights"], start["means"], self._blocks(start["covariances"]))
+            if start
+            else None
+        )
+        covariances = covariances.reshape(self.bounds["covariances"].shape)
+        return {"weights": weights, "means": means, "covariances": covariances}, converged
+
+    def relabel(self, theta: Theta, order: Sequence[int]) -> Theta:
+        shared = {"covariances"} if self._tied else set()
+        return {k: v if k in shared else v[list(order)] for k, v in theta.items()}
+
+    @quiet
+    def check_data(self, data: Data, columns: Sequence[str]) -> None:
+        check_columns(data, columns, diagonal=self._diagonal)
+        # The prior carries a class that has few rows, but not many rows with no spread. Unlabeled
+        # rows may supply the spread that labeled ones lack.
+        if data.m:
+            return
+        q, members = self._shape[1], [np.flatnonzero(data.y == k) for k in range(self.n_classes)]
+        if self._tied and len(data.x) >= self.n_classes + q + TAIL:
+            first = np.array([rows[0] if len(rows) else 0 for rows in members])
+            # Differences from one row of each class span what the deviations from its mean do.
+            within = replace(data, x=data.x - data.x[first[data.y]])
+            check_columns(within, columns, where=" within each class")
+        for k, rows in enumerate(members):
+            if not self._tied and len(rows) > (self.n_classes - 1) * (q + 2):
+                own = replace(data, x=data.x[rows], y=data.y[rows], weight=data.weight[rows])
+                where = f" within class {k} (counting from 0)"
+                check_columns(own, columns, diagonal=self._diagonal, where=where)
