@@ -7,9 +7,11 @@ as the first guess of limited-memory BFGS (compare Jamshidian and Jennrich, 1997
 """
 
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import scipy
 
 from ..numerics.arrays import Array
 
@@ -20,13 +22,15 @@ _MAX_STEPS = 1000
 class Problem(Protocol):
     """A likelihood, with statistics and values divided by the total weight of the rows."""
 
+    labeled: Array
+    """The labeled rows' statistics, as (classes, terms), where the first term is the constant 1."""
     labeled_share: float
 
     def natural(self, statistics: Array) -> Array:
         """The M-step, as natural parameters. Raises `Degenerate` if there are none."""
 
-    def expect(self, natural: Array) -> tuple[float, Array]:
-        """The E-step: the log-likelihood and the expected statistics."""
+    def unlabeled(self) -> Iterator[tuple[Array, Array]]:
+        """Blocks of unlabeled rows: their terms, as (terms, rows), and their weights."""
 
 
 class Degenerate(ValueError):
@@ -41,12 +45,46 @@ class Point(NamedTuple):
     following: Array  # the natural parameters after the step
 
 
-def climb(problem: Problem, statistics: Array) -> tuple[Array, float, bool]:
+def require_classes(mass: Array, total: float) -> None:
+    """Refuse a class whose share `mass` of the `total` weight has vanished."""
+    if not (mass > 1e-14 / max(1.0, total)).all():
+        raise Degenerate(
+            f"class {mass.argmin()} (counting from 0) has no labeled row and gets no unlabeled "
+            "ones; label a row of it, or use fewer classes or BayesMixture"
+        )
+
+
+def best_peak(problem: Problem, starts: Iterable[Array]) -> tuple[Array, bool]:
+    """`climb` from each start; return the highest peak's statistics and whether it was reached."""
+    peaks, failures = [], []
+
+    def attempt(natural: Array) -> None:
+        try:
+            peaks.append(climb(problem, natural))
+        except Degenerate as error:
+            failures.append(error)
+
+    for natural in starts:
+        attempt(natural)
+    if not peaks:
+        raise failures[0]
+    # Many unlabeled rows can pull the clusters away from the labels that they started with.
+    natural = problem.natural(max(peaks, key=lambda peak: peak[1])[0])
+    classes, order = scipy.optimize.linear_sum_assignment(
+        problem.labeled @ natural.T, maximize=True
+    )
+    if (order != classes)[problem.labeled[:, 0] > 0].any():
+        attempt(natural[order])
+    return max(peaks, key=lambda peak: peak[1])[::2]
+
+
+def climb(problem: Problem, natural: Array) -> tuple[Array, float, bool]:
     """Return the statistics at a local maximum, its value, and whether it was reached."""
     # The distance left is about the EM step over the least share of information, and labels
     # keep that share above their own.
     tolerance = (1e-7 * max(problem.labeled_share, 1e-4)) ** 2
     memory: deque[tuple[Array, Array, Array, float]] = deque(maxlen=12)
+    statistics = _expect(problem, natural)[1]
     here = _visit(problem, statistics, problem.natural(statistics))
     least, idle = np.inf, 0
     for turn in range(_MAX_STEPS):
@@ -66,7 +104,7 @@ def climb(problem: Problem, statistics: Array) -> tuple[Array, float, bool]:
 
 
 def _visit(problem: Problem, statistics: Array, natural: Array) -> Point:
-    value, updated = problem.expect(natural)
+    value, updated = _expect(problem, natural)
     following = problem.natural(updated)
     return Point(statistics, value, updated - statistics, following - natural, following)
 
@@ -106,10 +144,15 @@ def _search(problem: Problem, here: Point, direction: Array) -> Point | None:
     return best
 
 
-def responsibilities(table: Array, weight: Array) -> float:
-    """Turn log p(x, k) into weight times p(k | x), in place; return the log-likelihood."""
-    top = table.max(0)
-    table -= top
-    total = np.exp(table, out=table).sum(0)
-    table *= weight / total
-    return float((np.log(total) + top) @ weight)
+def _expect(problem: Problem, natural: Array) -> tuple[float, Array]:
+    """The E-step: the log-likelihood and the expected statistics."""
+    value, statistics = float(np.vdot(natural, problem.labeled)), problem.labeled.copy()
+    for terms, weight in problem.unlabeled():
+        table = natural @ terms
+        top = table.max(0)
+        table -= top
+        total = np.exp(table, out=table).sum(0)
+        table *= weight / total
+        value += float((np.log(total) + top) @ weight)
+        statistics += table @ terms.T
+    return value, statistics

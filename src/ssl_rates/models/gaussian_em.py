@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ..numerics.arrays import Array, blocks
 from .data import Data
-from .em import Degenerate, climb, responsibilities
+from .em import Degenerate, best_peak, climb, require_classes
 from .normal import coefficients, inverse_root, log_det, monomials, pairs, times
 from .spread import check_columns, spread
 
@@ -59,7 +58,7 @@ class GaussianLikelihood:
     def _features(self, z: Array) -> Array:
         return np.vstack([np.ones(z.shape[-1]), z[0]]) if self.tied else monomials(z)
 
-    def _unlabeled(self) -> Iterator[tuple[Array, Array]]:
+    def unlabeled(self) -> Iterator[tuple[Array, Array]]:
         return ((z if self.kept else self._features(z), weight) for z, weight in self.parts)
 
     def moments(self, statistics: Array) -> tuple[Array, Array, Array]:
@@ -78,11 +77,7 @@ class GaussianLikelihood:
 
     def natural(self, statistics: Array) -> Array:
         weights, mean, covariance = self.moments(statistics)
-        if not (statistics[:, 0] > 1e-14 * min(1.0, 1 / self.total)).all():
-            raise Degenerate(
-                f"class {statistics[:, 0].argmin()} (counting from 0) has no labeled row and "
-                "gets no unlabeled ones; label a row of it, or use fewer classes or BayesMixture"
-            )
+        require_classes(statistics[:, 0], self.total)
         try:
             root = np.linalg.inv(np.linalg.cholesky(covariance))
         except np.linalg.LinAlgError:
@@ -108,14 +103,6 @@ class GaussianLikelihood:
         constant = log_peak - 0.5 * (np.square(offset).sum(1) + np.vdot(root, root))
         return np.concatenate([constant[:, None], offset @ root[0, 0]], 1)
 
-    def expect(self, natural: Array) -> tuple[float, Array]:
-        value, statistics = float(np.vdot(natural, self.labeled)), self.labeled.copy()
-        for features, weight in self._unlabeled():
-            table = natural @ features
-            value += responsibilities(table, weight)
-            statistics += table @ features.T
-        return value, statistics
-
     def maximize(
         self, start: tuple[Array, Array, Array] | None
     ) -> tuple[Array, Array, Array, bool]:
@@ -124,37 +111,16 @@ class GaussianLikelihood:
             self.natural(self.labeled)
             statistics, converged = self.labeled, True
         elif start is None:
-            statistics, converged = self._from_the_data()
+            statistics, converged = best_peak(self, self._starts())
         else:
             weights, means, covariance = start
             mean = np.moveaxis(self._whiten(means), -1, 0)
             first = self._natural(weights, mean, times(inverse_root(covariance), self.unframe))
-            statistics, _, converged = climb(self, self.expect(first)[1])
+            statistics, _, converged = climb(self, first)
         weights, mean, covariance = self.moments(statistics)
         means = self.center + times(self.unframe, mean[..., None]).reshape(self.classes, -1)
         covariance = times(times(self.unframe, covariance), self.unframe.mT)
         return weights, means, (covariance + covariance.mT) / 2, converged
-
-    def _from_the_data(self) -> tuple[Array, bool]:
-        found, failure = [], None
-        for first in self._starts():
-            try:
-                found.append(climb(self, self.expect(first)[1]))
-            except Degenerate as error:
-                failure = error
-        if failure and not found:
-            raise failure
-        statistics, value, converged = max(found, key=lambda peak: peak[1])
-        # Many unlabeled rows can pull the clusters away from the labels that they started with.
-        order = linear_sum_assignment(self.labeled @ self.natural(statistics).T, maximize=True)[1]
-        if (order != np.arange(self.classes))[self.labeled[:, 0] > 0].any():
-            try:
-                other, higher, reached = climb(self, statistics[order])
-            except Degenerate:
-                return statistics, converged
-            if higher > value:
-                return other, reached
-        return statistics, converged
 
     def _starts(self) -> Iterator[Array]:
         """The labeled rows' own fit, steadied by a few rows' worth of the overall covariance.

@@ -8,13 +8,22 @@ import numpy as np
 
 from ..numerics.arrays import Array, blocks, quiet
 from ..numerics.checks import size as whole
-from .base import Family
+from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
+from .base import Family, Nodes
 from .data import Data
 from .gaussian_em import GaussianLikelihood
 from .gaussian_prior import TAIL, log_covariance_prior, log_mean_prior
-from .normal import Normals, inverse_root, normal_scores, times
+from .gaussian_theory import (
+    discriminant_frame,
+    label_doubt,
+    level_for,
+    missing_information,
+    reduced_rule,
+    step_for,
+)
+from .normal import Normals, inverse_root, normal_information, normal_scores, times
 from .parameters import Covariance, Interval, Simplex
-from .space import Theta, Thetas
+from .space import Theta, Thetas, block_diagonal
 from .spread import check_columns
 
 
@@ -137,6 +146,54 @@ class GaussianMixture(Family):
                 start = where[name].start + index * part.shape[1]
                 out[rows, start : start + part.shape[1]] = part
         return out
+
+    def nodes(self, theta: Theta, level: int) -> Nodes | None:
+        p = self.n_features
+        if p == 1:
+            return None
+        rules = [normal_rule(p, level, k) for k in range(self.n_classes)]
+        return self._by_class(theta, rules, exact=p <= MAX_GRID_DIMENSION)
+
+    def hessian_nodes(self, theta: Theta, level: int) -> Nodes | None:
+        if not self._tied or self.n_features == 1:
+            return None
+        basis, centers, distances = self._discriminants(theta)
+        rank = centers.shape[1]
+        level += level_for(step_for(distances, 8), rank) if rank == 1 else 0
+        rules = [reduced_rule(basis, rank, level, k) for k in range(self.n_classes)]
+        return self._by_class(theta, rules, exact=rank <= MAX_GRID_DIMENSION)
+
+    def _by_class(self, theta: Theta, rules: list[tuple[Array, Array]], *, exact: bool) -> Nodes:
+        x = [self.place(theta, k, z) for k, (z, _) in enumerate(rules)]
+        mass = [share * weight for share, (_, weight) in zip(theta["weights"], rules, strict=True)]
+        return Nodes(np.vstack(x), np.concatenate(mass), exact)
+
+    def _discriminants(self, theta: Theta) -> tuple[Array, Array, Array]:
+        """For tied classes: the `discriminant_frame`, the means in it, and their distances."""
+        centers = (theta["means"] - theta["means"][0]) @ inverse_root(theta["covariances"]).T
+        basis, rank = discriminant_frame(centers[1:])
+        return basis, centers @ basis[:rank].T, np.linalg.norm(centers - centers[:, None], axis=2)
+
+    def joint_information(self, thetas: Thetas) -> Array:
+        weights = thetas["weights"][:, :, None, None, None]
+        of_means, of_spreads = normal_information(self._blocks(thetas["covariances"], thetas.count))
+        of_weights = self.bounds["weights"].information(thetas["weights"])
+        parts = of_weights, weights * of_means, of_spreads if self._tied else weights * of_spreads
+        return block_diagonal(*parts)
+
+    def information(self, theta: Theta) -> tuple[Array, Array] | None:
+        if not self._tied:
+            return None
+        basis, centers, distances = self._discriminants(theta)
+        if (rank := centers.shape[1]) > MAX_GRID_DIMENSION:
+            return None
+        level = max(4, level_for(step_for(distances, 13), rank))
+        theta = {**theta, "means": theta["means"] - theta["means"][0]}
+        x = self.place(theta, 0, np.vstack([np.zeros(len(basis)), basis]))
+        scores = np.array([self.scores(theta, x, np.full(len(x), k)) for k in self.labels])
+        joint = self.joint_information(Thetas.of(theta))[0]
+        missing = missing_information(scores, label_doubt(theta["weights"], centers, level))
+        return joint, joint - missing
 
     @quiet
     def maximize(self, data: Data, start: Theta | None = None) -> tuple[Theta, bool]:

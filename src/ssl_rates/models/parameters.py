@@ -6,12 +6,15 @@ leading batch axes.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit
 
-from ..numerics.arrays import Array
+from ..numerics.arrays import Array, log_sum_exp
+from ..numerics.checks import numbers
 
 _MAX_LOG = 230.0  # e^230 ≈ 1e100, so squares and products stay finite
 
@@ -21,14 +24,29 @@ class Parameter:
 
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
     def free(self) -> Array:
         """A mask of the free entries."""
         return np.ones(self.shape, bool)
 
+    def entry_names(self, name: str) -> list[str]:
+        """The name of each free entry, such as ``means[0, 1]``."""
+        return [f"{name}{i.tolist()}" if self.shape else name for i in np.argwhere(self.free)]
+
+    def read(self, name: str, given: Any) -> Array:
+        """A user's value as an array of the right shape."""
+        value = numbers(name, given)
+        if [k for k in value.shape if k != 1] != [k for k in self.shape if k != 1]:
+            raise ValueError(f"{name} must have shape {self.shape}, not {value.shape}")
+        return value.reshape(self.shape)
+
     def fault(self, value: Array) -> str | None:
         """Say what constraint `value` breaks, if any."""
         raise NotImplementedError
+
+    def tidy(self, value: Array) -> Array:
+        """A copy of `value` without the rounding that `fault` tolerates."""
+        return value.copy()
 
     def constrain(self, u: Array) -> Array:
         """Map (..., size) to (..., *shape)."""
@@ -131,7 +149,7 @@ class Simplex(Parameter):
 
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
     def free(self) -> Array:
         return np.broadcast_to(np.arange(self.shape[-1]) < self.shape[-1] - 1, self.shape)
 
@@ -139,9 +157,12 @@ class Simplex(Parameter):
         valid = (value > 0).all() and np.allclose(value.sum(-1), 1, rtol=0, atol=1e-6)
         return None if valid else "be positive and sum to 1"
 
+    def tidy(self, value: Array) -> Array:
+        return np.asarray(value / value.sum(-1, keepdims=True))
+
     def constrain(self, u: Array) -> Array:
         logits = super().tangent(u)
-        odds = np.exp(logits - logits.real.max(-1, keepdims=True))
+        odds = np.exp(logits - logits.real.max(-1, keepdims=True)) + 1e-300
         return np.asarray(odds / odds.sum(-1, keepdims=True))
 
     def unconstrain(self, value: Array) -> Array:
@@ -153,12 +174,20 @@ class Simplex(Parameter):
         return whole
 
     def log_jacobian(self, u: Array) -> Array:
-        return np.asarray(np.log(self.constrain(u)).reshape(*u.shape[:-1], -1).sum(-1))
+        logits = super().tangent(u)
+        log_shares = logits - log_sum_exp(logits[..., None], -2)[..., :1]
+        return np.asarray(log_shares.sum(tuple(range(-len(self.shape), 0))))
 
     def log_slopes(self, value: Array) -> Array:
         """d log(value) / d(free entries) for one vector, as (entries, free entries)."""
         size = self.shape[-1] - 1
         return np.asarray(np.vstack([np.eye(size), -np.ones(size)]) / value[:, None])
+
+    def information(self, value: Array) -> Array:
+        """The Fisher information in one draw from each vector."""
+        return np.asarray(
+            np.eye(self.shape[-1] - 1) / value[..., :-1, None] + 1 / value[..., -1:, None]
+        )
 
     def default_log_prior(self, u: Array) -> Array:
         """Uniform."""
@@ -176,7 +205,7 @@ class Covariance(Parameter):
 
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
     def free(self) -> Array:
         return np.broadcast_to(np.tri(self.shape[-1], dtype=bool), self.shape)
 
@@ -187,6 +216,9 @@ class Covariance(Parameter):
             if np.allclose(unit, unit.mT, atol=1e-6) and np.linalg.eigvalsh(unit).min() > 1e-13:
                 return None
         return "be symmetric and positive definite"
+
+    def tidy(self, value: Array) -> Array:
+        return np.asarray(value / 2 + value.mT / 2)
 
     def tangent(self, change: Array) -> Array:
         lower = super().tangent(change)
@@ -205,5 +237,12 @@ class Covariance(Parameter):
         return np.asarray(np.where(diagonal, np.log(scale), root / scale)[self.free])
 
     def log_jacobian(self, u: Array) -> Array:
-        log_scale = np.einsum("...ii->...i", super().tangent(u)).reshape(*u.shape[:-1], -1)
+        log_scale = u[..., self._diagonal]
         return np.asarray((np.log(2) + (self.shape[-1] + 1) * log_scale).sum(-1))
+
+    @cached_property
+    def _diagonal(self) -> Array:
+        """A mask of the free entries that lie on a diagonal."""
+        return np.asarray(
+            np.broadcast_to(np.eye(self.shape[-1], dtype=bool), self.shape)[self.free]
+        )

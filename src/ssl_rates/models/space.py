@@ -55,11 +55,7 @@ class Space:
     @property
     def names(self) -> tuple[str, ...]:
         """The name of each free entry, such as ``means[0, 1]``."""
-        return tuple(
-            f"{name}{index.tolist()}" if parameter.shape else name
-            for name, parameter in self.parameters.items()
-            for index in np.argwhere(parameter.free)
-        )
+        return tuple(entry for k, p in self.parameters.items() for entry in p.entry_names(k))
 
     def parse(self, theta: Any) -> Theta:
         """Check a user's θ: a mapping by name or, for scalar parameters, numbers in order."""
@@ -75,17 +71,11 @@ class Space:
         return {name: self._parse_one(name, given[name]) for name in names}
 
     def _parse_one(self, name: str, given: Any) -> Any:
-        parameter, value = self.parameters[name], numbers(f"theta[{name!r}]", given)
-        if [k for k in value.shape if k != 1] != [k for k in parameter.shape if k != 1]:
-            raise ValueError(
-                f"theta[{name!r}] must have shape {parameter.shape}, not {value.shape}"
-            )
-        value = value.reshape(parameter.shape)
+        parameter = self.parameters[name]
+        value = parameter.read(f"theta[{name!r}]", given)
         if fault := parameter.fault(value) if np.isfinite(value).all() else "be finite":
             raise ValueError(f"theta[{name!r}] must {fault}, but is {value.tolist()!r:.200}")
-        if not isinstance(parameter, Interval):  # remove the rounding that `fault` tolerates
-            value = parameter.constrain(parameter.unconstrain(value))
-        return value.copy()[()]
+        return parameter.tidy(value)[()]
 
     def constrain(self, u: Array) -> Thetas:
         """The parameters at each row of u."""
@@ -117,6 +107,18 @@ class Space:
         """d(free entries) / du at one point."""
         parts = [p.jacobian(u[self.slices[k]]) for k, p in self.parameters.items()]
         return np.asarray(block_diag(*parts))
+
+
+def block_diagonal(*parts: Array) -> Array:
+    """For each θ, the matrix with the blocks of all `parts`, each (thetas, ..., size, size)."""
+    stacks = [part.reshape(len(part), -1, *part.shape[-2:]) for part in parts if part.size]
+    size, start = sum(stack.shape[1] * stack.shape[2] for stack in stacks), 0
+    out = np.zeros((len(parts[0]), size, size))
+    for stack in stacks:
+        index = start + np.arange(stack.shape[1] * stack.shape[2]).reshape(stack.shape[1:3])
+        out[:, index[:, :, None], index[:, None]] = stack
+        start += index.size
+    return out
 
 
 def _parameter(name: str, kind: Any) -> Parameter:

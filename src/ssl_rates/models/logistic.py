@@ -1,0 +1,203 @@
+"""`LogisticModel`: the contrast, where the law of x says nothing about the classifier."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from ..numerics.arrays import Array, quiet
+from ..numerics.checks import size as whole
+from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
+from .base import Family, Nodes
+from .data import Data
+from .em import Degenerate
+from .gaussian_prior import log_covariance_prior, log_mean_prior, log_student
+from .gaussian_theory import discriminant_frame, level_for, reduced_rule
+from .normal import Normals, inverse_root, log_det, normal_information, normal_scores
+from .parameters import Covariance, Interval
+from .space import Theta, Thetas, block_diagonal
+from .spread import check_columns, spread
+
+_PRIOR_SCALE = 2.5  # in log odds, and in log odds per standard deviation
+
+
+class LogisticModel(Family):
+    """Normal features, and a label whose log odds are linear in them.
+
+    The features have `mean` and `covariance`. The log odds of class 1 against class 0 are
+    ``log_odds + (x - mean) @ coefficients``, so `log_odds` does not depend on the origin of x.
+    The law of x says nothing of the classifier, and unlabeled data buys nothing.
+
+    Examples
+    --------
+    >>> theta = {"mean": [0], "covariance": [[1]], "log_odds": 0.5, "coefficients": [2]}
+    >>> sr.exchange_rate(sr.LogisticModel(1), theta, n=100, m=1000)
+    inf
+    """
+
+    classes = (0, 1)
+    anonymous = True
+    unimodal = True
+
+    def __init__(self, n_features: int) -> None:
+        self._p = p = whole("n_features", n_features, 1)
+        self.bounds = {
+            "mean": Interval(shape=(p,)),
+            "covariance": Covariance((p, p)),
+            "log_odds": Interval(),
+            "coefficients": Interval(shape=(p,)),
+        }
+
+    def __repr__(self) -> str:
+        return f"LogisticModel({self._p})"
+
+    @cached_property
+    def discrete(self) -> Array:
+        return np.zeros(self._p, bool)
+
+    def generate(self, theta: Theta, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        x = _place(theta, rng.standard_normal((size, self._p)))
+        return x, (rng.logistic(size=size) < _odds(Thetas.of(theta), x)[0]).astype(int)
+
+    @quiet
+    def log_marginal(self, thetas: Thetas, x: Array) -> Array:
+        if thetas.memo is None:
+            parts = thetas["mean"][None, :, None], thetas["covariance"][None, :, None]
+            thetas.memo = Normals(np.zeros((1, thetas.count)), *parts)
+        return np.asarray(thetas.memo.table(x)[0])
+
+    @quiet
+    def log_table(self, thetas: Thetas, x: Array) -> Array:
+        odds = _odds(thetas, x)
+        likelier = self.log_marginal(thetas, x) - np.log1p(np.exp(-np.abs(odds)))
+        table = np.array([likelier - np.maximum(odds, 0), likelier + np.minimum(odds, 0)])
+        return np.fmax(table, -np.inf, out=table)
+
+    @quiet
+    def log_joint(self, thetas: Thetas, x: Array, y: Array) -> Array:
+        odds = _odds(thetas, x) * (2 * y - 1)
+        log_p = np.minimum(odds, 0) - np.log1p(np.exp(-np.abs(odds)))
+        return np.asarray(np.fmax(self.log_marginal(thetas, x) + log_p, -np.inf))
+
+    @quiet
+    def default_log_prior(self, name: str, u: Array) -> Array:
+        kind, own = self.bounds["covariance"], u[:, self.space.slices[name]]
+        if name == "log_odds":
+            return log_student(np.square(own[:, 0]), 1, _PRIOR_SCALE)
+        covariance = kind.constrain(u[:, self.space.slices["covariance"]])
+        root = inverse_root(covariance)[:, None, None]
+        if name == "mean":
+            value = log_mean_prior(own[:, None, None], root)
+        elif name == "covariance":
+            value = log_covariance_prior(root) + kind.log_jacobian(own)
+        else:
+            square = np.einsum("gi,gij,gj->g", own, covariance, own)
+            value = log_student(square, self._p, _PRIOR_SCALE) - log_det(root)[:, 0]
+        return np.where(np.isfinite(value), value, -np.inf)
+
+    def scores(self, theta: Theta, x: Array, y: Array) -> Array:
+        deviation, sign = x - theta["mean"], 2 * y - 1
+        residual = (sign * expit(-sign * _odds(Thetas.of(theta), x)[0]))[:, None]
+        of_mean, of_spread = normal_scores(deviation, theta["covariance"][None])
+        of_mean = of_mean - residual * theta["coefficients"]
+        return np.hstack([of_mean, of_spread, residual, residual * deviation])
+
+    def nodes(self, theta: Theta, level: int) -> Nodes | None:
+        if self._p == 1:
+            return None
+        z, weight = normal_rule(self._p, level)
+        return Nodes(_place(theta, z), weight, self._p <= MAX_GRID_DIMENSION)
+
+    def hessian_nodes(self, theta: Theta, level: int) -> Nodes | None:
+        if self._p == 1:
+            return None
+        slope = theta["coefficients"] @ np.linalg.cholesky(theta["covariance"])
+        level += level_for(1 / np.clip(np.linalg.norm(slope), 1, 100), 1)
+        z, weight = reduced_rule(*discriminant_frame(slope[None]), level)
+        return Nodes(_place(theta, z), weight)
+
+    def _marginal_information(self, thetas: Thetas) -> Array:
+        blind = np.zeros((thetas.count, self._p + 1, self._p + 1))
+        return block_diagonal(*normal_information(thetas["covariance"]), blind)
+
+    @quiet
+    def joint_information(self, thetas: Thetas) -> Array:
+        beta, covariance, p = thetas["coefficients"], thetas["covariance"], self._p
+        pull = np.einsum("gij,gj->gi", covariance, beta)
+        slope = np.sqrt(np.maximum((pull * beta).sum(1, keepdims=True), 1e-300))
+        # With the log odds a + slope t, E[p(0 | x) p(1 | x) tᵏ] by the trapezoid rule.
+        a, reach = thetas["log_odds"][:, None], np.minimum(9.0, 80 / slope)
+        t = np.clip(-a / slope, -slope, slope) + reach * np.linspace(-1, 1, 321)
+        log_doubt = log_expit(a + slope * t) + log_expit(-a - slope * t)
+        mass = np.exp(log_doubt - t**2 / 2) * reach / 160 / np.sqrt(2 * np.pi)
+        m0, m1, m2 = ((mass * t**k).sum(1)[:, None, None] for k in range(3))
+        axis = (pull / slope)[:, None]
+        spreads = m0 * covariance + (m2 - m0) * axis.mT * axis
+        moments = np.block([[m0, m1 * axis], [m1 * axis.mT, spreads]])
+        # The gradient of the log odds in θ, as a linear function of (1, x − mean).
+        gradient = np.zeros((thetas.count, self.space.size, p + 1))
+        gradient[:, :p, 0], gradient[:, -p - 1 :] = -beta, np.eye(p + 1)
+        return np.asarray(self._marginal_information(thetas) + gradient @ moments @ gradient.mT)
+
+    def information(self, theta: Theta) -> tuple[Array, Array]:
+        thetas = Thetas.of(theta)
+        return self.joint_information(thetas)[0], self._marginal_information(thetas)[0]
+
+    @quiet
+    def maximize(self, data: Data, start: Theta | None = None) -> tuple[Theta, bool]:
+        """The likelihood has one peak, so `start` is not needed."""
+        if len(np.unique(data.y)) < 2:
+            raise Degenerate("a class has no labeled row; label one of each, or use BayesMixture")
+        check_columns(data, names := [str(j) for j in range(self._p)])
+        check_columns(data.labeled(), names, where=" among the labeled rows")
+        (mean, covariance), (center, own) = spread(data), spread(data.labeled())
+        frame = inverse_root(own[0])
+        design = np.column_stack([np.ones(len(data.x)), (data.x - center) @ frame.T])
+        beta, converged = _regress(design * (2 * data.y - 1)[:, None], data.weight / data.n)
+        coefficients = beta[1:] @ frame
+        log_odds = beta[0] + (mean - center) @ coefficients
+        values = mean, covariance[0], log_odds, coefficients
+        return dict(zip(self.bounds, values, strict=True)), converged
+
+    @quiet
+    def check_data(self, data: Data, columns: Sequence[str]) -> None:
+        check_columns(data, columns)
+
+
+def _place(theta: Theta, z: Array) -> Array:
+    return np.asarray(theta["mean"] + z @ np.linalg.cholesky(theta["covariance"]).T)
+
+
+def _odds(thetas: Thetas, x: Array) -> Array:
+    """The log odds as (thetas, rows), about an origin among the means so that nothing cancels."""
+    beta, origin = thetas["coefficients"], np.sort(thetas["mean"], 0)[(thetas.count - 1) // 2]
+    at_origin = thetas["log_odds"] + ((origin - thetas["mean"]) * beta).sum(1)
+    return np.asarray(at_origin[:, None] + beta @ (x - origin).T)
+
+
+def _regress(signed: Array, weight: Array) -> tuple[Array, bool]:
+    """Maximize Σ weight log σ(signed · β) by Newton's method with step halving."""
+    beta, margin = np.zeros(signed.shape[1]), np.zeros(len(signed))
+    for _ in range(100 if len(signed) > len(beta) else 0):
+        miss = expit(-margin)
+        bend = (signed.T * (weight * miss * expit(margin))) @ signed
+        root = inverse_root(bend)
+        step = root.T @ (root @ ((weight * miss) @ signed))
+        change = signed @ step
+        if np.abs(step).max() < 1e-7 * (1 + np.abs(beta).max()):
+            return beta + step, True
+        # A direction that worsens no row's margin can be followed for ever.
+        if not (change.min() < -1e-9 * change.max() and margin.min() <= 0):
+            break
+        floor = weight @ log_expit(margin) - 1e-14
+        while weight @ log_expit(margin + change) < floor:
+            step, change = step / 2, change / 2
+        beta, margin = beta + step, margin + change
+    else:
+        if len(signed) > len(beta):
+            return beta, False
+    raise Degenerate(
+        "a hyperplane separates the labeled classes, so the likelihood has no maximum; "
+        "label more rows, drop features, or use BayesMixture"
+    )

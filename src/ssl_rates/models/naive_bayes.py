@@ -1,0 +1,204 @@
+"""`NaiveBayes`: categorical features that are independent within each class."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import scipy
+
+from ..numerics.arrays import Array, blocks, quiet
+from ..numerics.checks import size as whole
+from ..numerics.checks import sizes
+from ..numerics.quadrature import grid
+from .base import Family, Nodes
+from .categories import Categories
+from .data import Data
+from .em import Degenerate, best_peak, climb, require_classes
+from .parameters import Simplex
+from .space import Theta, Thetas, block_diagonal
+
+_MAX_CELLS = 2**17
+_EMPTY_CELL = 0.5  # rows
+_IMPOSSIBLE = -1e300
+
+
+class NaiveBayes(Family):
+    """Given the class, feature j is an independent draw from 0 to ``n_categories[j] - 1``.
+
+    The parameters are `weights` and `probabilities`, where ``probabilities[j][k][c]`` is
+    P(x_j = c | class k): one (classes, categories) array for each feature. Results hold these
+    as one array, padded with zeros where the counts differ.
+
+    In a maximum likelihood fit, a category that no labeled row of a class shows counts as half
+    a row of it, since a probability of 0 would make the log loss infinite.
+
+    Parameters
+    ----------
+    n_classes : int
+    n_categories : sequence of int
+        One count for each feature.
+
+    Examples
+    --------
+    >>> theta = {"weights": [0.5, 0.5], "probabilities": [[[0.9, 0.1], [0.2, 0.8]]] * 3}
+    >>> round(sr.k2(sr.fisher_information(sr.NaiveBayes(2, [2, 2, 2]), theta)), 3)
+    0.0
+    """
+
+    anonymous = True
+
+    def __init__(self, n_classes: int, n_categories: Any) -> None:
+        counts = np.atleast_1d(sizes("n_categories", n_categories, 2))
+        if counts.ndim > 1 or not counts.size:
+            raise ValueError(
+                f"n_categories must hold one count for each feature, not {n_categories!r:.80}"
+            )
+        self.n_classes = whole("n_classes", n_classes, 2)
+        self.n_categories = tuple(int(count) for count in counts)
+        self.classes = tuple(range(self.n_classes))
+        self._tables = Categories(self.n_classes, self.n_categories)
+        self.bounds = {"weights": Simplex((self.n_classes,)), "probabilities": self._tables}
+
+    def __repr__(self) -> str:
+        return f"NaiveBayes({self.n_classes}, {list(self.n_categories)})"
+
+    @cached_property
+    def discrete(self) -> Array:
+        return np.ones(len(self.n_categories), bool)
+
+    def generate(self, theta: Theta, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        return self._invert(theta, rng.random((1 + self.n_features, size)))
+
+    def _invert(self, theta: Theta, uniform: Array) -> tuple[Array, Array]:
+        """The rows at the uniform numbers (1 + features, rows)."""
+        y = np.searchsorted(np.cumsum(theta["weights"][:-1]), uniform[0], side="right")
+        x = np.empty((len(y), self.n_features))
+        for k in range(self.n_classes):
+            rows = np.flatnonzero(y == k)
+            for j, count in enumerate(self.n_categories):
+                edges = np.cumsum(theta["probabilities"][j, k, : count - 1])
+                x[rows, j] = np.searchsorted(edges, uniform[1 + j, rows], side="right")
+        return x, y
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each feature's categories start among the `indicators`, and where they end."""
+        return np.cumsum([1, *self.n_categories])
+
+    def indicators(self, x: Array) -> Array:
+        """A constant, then one indicator for each category of each feature, as (cells, rows)."""
+        out = np.zeros((self.starts[-1], len(x)))
+        out[0] = out[x.astype(int) + self.starts[:-1], np.arange(len(x))[:, None]] = 1.0
+        return out
+
+    def flatten(self, theta: Theta) -> Array:
+        """The probabilities that go with the `indicators`, as (..., classes, cells)."""
+        cells = theta["probabilities"].swapaxes(-2, -3)[..., self._tables.real[:, 0]]
+        return np.concatenate([theta["weights"][..., None], cells], -1)
+
+    @quiet
+    def log_table(self, thetas: Thetas, x: Array) -> Array:
+        if thetas.memo is None:  # finite, so that 0 × log 0 is 0
+            natural = np.fmax(np.log(self.flatten(thetas)), _IMPOSSIBLE)
+            thetas.memo = np.concatenate(natural.swapaxes(0, 1))
+        out = np.empty((len(thetas.memo), len(x)))
+        for part in blocks(len(x), self.starts[-1]):
+            rows = x[part]
+            inside = ((rows >= 0) & (rows < self.n_categories) & (rows == np.floor(rows))).all(1)
+            cells = self.indicators(np.where(inside[:, None], rows, 0))
+            np.matmul(thetas.memo, cells, out=out[:, part])
+            out[:, part][:, ~inside] = -np.inf
+        return out.reshape(self.n_classes, thetas.count, len(x))
+
+    def scores(self, theta: Theta, x: Array, y: Array) -> Array:
+        out, start = np.zeros((len(x), self.space.size)), self.n_classes - 1
+        out[:, :start] = self.bounds["weights"].log_slopes(theta["weights"])[y]
+        every = np.arange(len(x))
+        for j, count in enumerate(self.n_categories):
+            category, own = x[:, j].astype(int), start + y * (count - 1)
+            slope, last = 1 / theta["probabilities"][j, y, category], category == count - 1
+            out[every[~last], (own + category)[~last]] = slope[~last]
+            out[every[last, None], own[last, None] + np.arange(count - 1)] = -slope[last, None]
+            start += self.n_classes * (count - 1)
+        return out
+
+    def nodes(self, theta: Theta, level: int) -> Nodes:
+        if prod(self.n_categories) <= _MAX_CELLS:
+            x = grid([np.arange(float(count)) for count in self.n_categories])
+            return Nodes(x, np.exp(self.log_marginal(Thetas.of(theta), x)[0]))
+        sobol = scipy.stats.qmc.Sobol(1 + self.n_features, rng=np.random.default_rng(level))
+        x, _ = self._invert(theta, sobol.random_base2(13 + level).T)
+        return Nodes(x, np.full(len(x), 1 / len(x)), exact=False)
+
+    def joint_information(self, thetas: Thetas) -> Array:
+        weights, tables = thetas["weights"], thetas["probabilities"]
+        parts = (
+            weights[..., None, None] * Simplex((count,)).information(tables[:, j, :, :count])
+            for j, count in enumerate(self.n_categories)
+        )
+        return block_diagonal(self.bounds["weights"].information(weights), *parts)
+
+    @quiet
+    def maximize(self, data: Data, start: Theta | None = None) -> tuple[Theta, bool]:
+        likelihood = _Likelihood(self, data)
+        if not data.m:
+            likelihood.natural(likelihood.labeled)
+            statistics, converged = likelihood.labeled, True
+        elif start is None:
+            statistics, converged = best_peak(likelihood, likelihood.starts())
+        else:
+            statistics, converged = climb(likelihood, np.log(self.flatten(start)))[::2]
+        shares, tables = np.exp(likelihood.natural(statistics)), np.zeros(self._tables.shape)
+        tables.swapaxes(0, 1)[:, self._tables.real[:, 0]] = shares[:, 1:]
+        return {"weights": shares[:, 0], "probabilities": tables}, converged
+
+    def relabel(self, theta: Theta, order: Sequence[int]) -> Theta:
+        return {
+            "weights": theta["weights"][list(order)],
+            "probabilities": theta["probabilities"][:, list(order)],
+        }
+
+
+class _Likelihood:
+    """An `em.Problem` whose statistics are each class's sums of the model's `indicators`."""
+
+    def __init__(self, model: NaiveBayes, data: Data) -> None:
+        if not data.n + data.m:
+            raise Degenerate("too few rows: there are none to fit")
+        self.model, self.total = model, data.n + data.m
+        self.labeled_share, width = data.n / self.total, model.starts[-1]
+        counts = np.zeros((model.n_classes, width))
+        for part in blocks(len(data.x), width):
+            member = (data.y[part] == model.labels[:, None]) * data.weight[part]
+            counts += member @ model.indicators(data.x[part]).T
+        # A category that no class shows is shared by the classes' sizes, so it favors none.
+        shares = (counts[:, :1] + 0.01) / (counts[:, 0] + 0.01).mean()
+        added = _EMPTY_CELL * (counts == 0) * np.where(counts.any(0), 1.0, shares)
+        added[:, 0] = 0.0
+        self.labeled = (counts + added) / self.total
+
+        x, self.kept = data.x_unlabeled, len(data.x_unlabeled) * width <= 2**21
+        self.parts = [
+            (model.indicators(x[i]) if self.kept else x[i], data.weight_unlabeled[i] / self.total)
+            for i in blocks(len(x), width)
+        ]
+
+    def natural(self, statistics: Array) -> Array:
+        require_classes(statistics[:, 0], self.total)
+        if not (statistics > 0).all():
+            raise Degenerate("a category has a negative count")
+        totals = np.add.reduceat(statistics, [0, *self.model.starts[:-1]], 1)
+        totals[:, 0] = totals[:, 0].sum()
+        return np.asarray(np.log(statistics / totals.repeat([1, *self.model.n_categories], 1)))
+
+    def unlabeled(self) -> Iterator[tuple[Array, Array]]:
+        return ((x if self.kept else self.model.indicators(x), w) for x, w in self.parts)
+
+    def starts(self) -> Iterator[Array]:
+        """The labeled rows' own fit; a class that has none starts from several random ones."""
+        unseen, rng = self.labeled[:, :1] == 0, np.random.default_rng(0)
+        for _ in range(6 if unseen.any() else 1):
+            noise = np.where(unseen, rng.exponential(size=self.labeled.shape), 0.0)
+            yield self.natural(self.labeled + (0.5 + 3 * noise) / self.total)
