@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..losses.base import Loss
+from ..models.discriminant import Discriminant, LinearOdds
 from ..numerics.arrays import Array
 from .boundary import Sweep
 from .information import FisherInformation, gram
@@ -17,8 +18,11 @@ def loss_hessian(
     if not loss.smooth and model.discrete.all():
         return np.zeros((size, size)), 0.0  # a small change of θ changes no decision
     sweep = Sweep(population)
+    known = model.discriminant(population.theta) if isinstance(model, LinearOdds) else None
 
     def compute(level: int) -> tuple[Array, float]:
+        if known:
+            return _discriminant_hessian(known, loss, level)
         if loss.smooth:
             rule = population.rule(level, for_hessians=True)
             return rule_hessian(population, loss, rule), population.cost(rule)
@@ -40,3 +44,18 @@ def rule_hessian(population: Population, loss: Loss, rule: Rule) -> Array:
     for part, _, of_y in population.score_blocks(rule):
         total += gram(loss.curvature(part.log_p, part.y, of_y), part.mass)
     return total
+
+
+def _discriminant_hessian(known: Discriminant, loss: Loss, level: int) -> tuple[Array, float]:
+    """H for linear odds, and its cost in rough seconds."""
+    classes = np.arange(len(known.weights))
+
+    def curvature(log_p: Array) -> Array:
+        """The loss's Hessian in the logits."""
+        scores = np.eye(len(classes))[:, None] - np.exp(log_p.T)
+        roots = loss.curvature(log_p, np.broadcast_to(classes[:, None], log_p.shape), scores)
+        return np.asarray((roots.transpose(1, 2, 0) @ roots.swapaxes(0, 1)).transpose(1, 2, 0))
+
+    if not loss.smooth:
+        return known.boundary(level)
+    return known.integrate(curvature, level + known.level(8) * (known.rank <= 2))

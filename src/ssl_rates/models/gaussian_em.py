@@ -86,11 +86,12 @@ class GaussianLikelihood:
         sound = np.square(root.diagonal(0, -2, -1)) * size < 1 / _COLLAPSE
         if not sound.all():
             k, column = np.argwhere(~sound.reshape(len(sound), -1))[0]
+            where = "the classes" if self.tied else f"class {k}"
             raise Degenerate(
-                f"the likelihood is unbounded: within {'the classes' if self.tied else f'class {k}'}"
-                f", column {column} (counting from 0) collapses to a constant or to a function of "
-                "earlier columns, as it does when a class has too few rows; label more rows, drop "
-                "the column, or use a simpler covariance_type or BayesMixture"
+                f"the likelihood is unbounded: within {where}, column {column} (counting from 0) "
+                "collapses to a constant or to a function of earlier columns, as it does when a "
+                "class has too few rows; label more rows, drop the column, or use a simpler "
+                "covariance_type or BayesMixture"
             )
         return self._natural(weights, mean, root)
 

@@ -5,23 +5,25 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..numerics.arrays import Array, blocks, quiet
 from ..numerics.checks import size as whole
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
 from .base import Family, Nodes
 from .data import Data
+from .discriminant import Discriminant, reduced_rule
 from .gaussian_em import GaussianLikelihood
 from .gaussian_prior import TAIL, log_covariance_prior, log_mean_prior
-from .gaussian_theory import (
-    discriminant_frame,
-    label_doubt,
-    level_for,
-    missing_information,
-    reduced_rule,
-    step_for,
+from .normal import (
+    Normals,
+    congruence,
+    correlated,
+    inverse_root,
+    normal_information,
+    normal_scores,
+    times,
 )
-from .normal import Normals, inverse_root, normal_information, normal_scores, times
 from .parameters import Covariance, Interval, Simplex
 from .space import Theta, Thetas, block_diagonal
 from .spread import check_columns
@@ -155,24 +157,42 @@ class GaussianMixture(Family):
         return self._by_class(theta, rules, exact=p <= MAX_GRID_DIMENSION)
 
     def hessian_nodes(self, theta: Theta, level: int) -> Nodes | None:
-        if not self._tied or self.n_features == 1:
+        known = self.discriminant(theta)
+        if known is None or known.rank > 2 or self.n_features == 1:
             return None
-        basis, centers, distances = self._discriminants(theta)
-        rank = centers.shape[1]
-        level += level_for(step_for(distances, 8), rank) if rank == 1 else 0
-        rules = [reduced_rule(basis, rank, level, k) for k in range(self.n_classes)]
-        return self._by_class(theta, rules, exact=rank <= MAX_GRID_DIMENSION)
+        rule = reduced_rule(known.basis, known.rank, level + known.level(8) * (known.rank == 1))
+        return self._by_class(theta, [rule] * self.n_classes, exact=True)
 
     def _by_class(self, theta: Theta, rules: list[tuple[Array, Array]], *, exact: bool) -> Nodes:
         x = [self.place(theta, k, z) for k, (z, _) in enumerate(rules)]
         mass = [share * weight for share, (_, weight) in zip(theta["weights"], rules, strict=True)]
         return Nodes(np.vstack(x), np.concatenate(mass), exact)
 
-    def _discriminants(self, theta: Theta) -> tuple[Array, Array, Array]:
-        """For tied classes: the `discriminant_frame`, the means in it, and their distances."""
-        centers = (theta["means"] - theta["means"][0]) @ inverse_root(theta["covariances"]).T
-        basis, rank = discriminant_frame(centers[1:])
-        return basis, centers @ basis[:rank].T, np.linalg.norm(centers - centers[:, None], axis=2)
+    def discriminant(self, theta: Theta) -> Discriminant | None:
+        """The classes in their discriminant coordinates, if the covariance is tied."""
+        if not self._tied:
+            return None
+        theta = {**theta, "means": theta["means"] - theta["means"][0]}
+        return Discriminant(
+            theta["weights"],
+            theta["means"] @ inverse_root(theta["covariances"]).T,
+            lambda z, k: self.scores(theta, self.place(theta, 0, z), np.full(len(z), k)),
+        )
+
+    def standardize(self, theta: Theta) -> tuple[Theta, Array, Array] | None:
+        """The same problem on uncorrelated features, and the Jacobians to it and back."""
+        covariances, k = theta["covariances"], self.n_classes
+        pooled = covariances if self._tied else np.tensordot(theta["weights"], covariances, 1)
+        if self._diagonal or not correlated(pooled):
+            return None
+        frame = inverse_root(pooled)
+        white = frame @ covariances @ frame.T
+        means = (theta["means"] - theta["means"][0]) @ frame.T
+        forth, back = (
+            block_diag(np.eye(k - 1), *[a] * k, *[congruence(a)] * (1 if self._tied else k))
+            for a in (frame, np.linalg.cholesky(pooled))
+        )
+        return {**theta, "means": means, "covariances": (white + white.mT) / 2}, forth, back
 
     def joint_information(self, thetas: Thetas) -> Array:
         weights = thetas["weights"][:, :, None, None, None]
@@ -182,18 +202,11 @@ class GaussianMixture(Family):
         return block_diagonal(*parts)
 
     def information(self, theta: Theta) -> tuple[Array, Array] | None:
-        if not self._tied:
+        known = self.discriminant(theta)
+        if known is None or known.rank > MAX_GRID_DIMENSION:
             return None
-        basis, centers, distances = self._discriminants(theta)
-        if (rank := centers.shape[1]) > MAX_GRID_DIMENSION:
-            return None
-        level = max(4, level_for(step_for(distances, 13), rank))
-        theta = {**theta, "means": theta["means"] - theta["means"][0]}
-        x = self.place(theta, 0, np.vstack([np.zeros(len(basis)), basis]))
-        scores = np.array([self.scores(theta, x, np.full(len(x), k)) for k in self.labels])
         joint = self.joint_information(Thetas.of(theta))[0]
-        missing = missing_information(scores, label_doubt(theta["weights"], centers, level))
-        return joint, joint - missing
+        return joint, joint - known.missing_information(max(4, known.level(13)))[0]
 
     @quiet
     def maximize(self, data: Data, start: Theta | None = None) -> tuple[Theta, bool]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import expit, log_expit
 
 from ..numerics.arrays import Array, quiet
@@ -11,10 +12,18 @@ from ..numerics.checks import size as whole
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
 from .base import Family, Nodes
 from .data import Data
+from .discriminant import discriminant_frame, level_for, reduced_rule
 from .em import Degenerate
 from .gaussian_prior import log_covariance_prior, log_mean_prior, log_student
-from .gaussian_theory import discriminant_frame, level_for, reduced_rule
-from .normal import Normals, inverse_root, log_det, normal_information, normal_scores
+from .normal import (
+    Normals,
+    congruence,
+    correlated,
+    inverse_root,
+    log_det,
+    normal_information,
+    normal_scores,
+)
 from .parameters import Covariance, Interval
 from .space import Theta, Thetas, block_diagonal
 from .spread import check_columns, spread
@@ -116,6 +125,17 @@ class LogisticModel(Family):
         level += level_for(1 / np.clip(np.linalg.norm(slope), 1, 100), 1)
         z, weight = reduced_rule(*discriminant_frame(slope[None]), level)
         return Nodes(_place(theta, z), weight)
+
+    def standardize(self, theta: Theta) -> tuple[Theta, Array, Array] | None:
+        """The same problem on uncorrelated features, and the Jacobians to it and back."""
+        if not correlated(theta["covariance"]):
+            return None
+        frame, root = inverse_root(theta["covariance"]), np.linalg.cholesky(theta["covariance"])
+        forth, back = (
+            block_diag(a, congruence(a), 1.0, b.T) for a, b in ((frame, root), (root, frame))
+        )
+        values = np.zeros(self._p), np.eye(self._p), theta["log_odds"], theta["coefficients"] @ root
+        return dict(zip(self.bounds, values, strict=True)), forth, back
 
     def _marginal_information(self, thetas: Thetas) -> Array:
         blind = np.zeros((thetas.count, self._p + 1, self._p + 1))

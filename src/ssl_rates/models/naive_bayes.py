@@ -44,7 +44,7 @@ class NaiveBayes(Family):
     --------
     >>> theta = {"weights": [0.5, 0.5], "probabilities": [[[0.9, 0.1], [0.2, 0.8]]] * 3}
     >>> round(sr.k2(sr.fisher_information(sr.NaiveBayes(2, [2, 2, 2]), theta)), 3)
-    0.0
+    1.587
     """
 
     anonymous = True

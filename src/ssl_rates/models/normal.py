@@ -161,3 +161,16 @@ def normal_information(covariance: Array) -> tuple[Array, Array]:
     first, second = precision[..., i, :], precision[..., j, :]
     products = first[..., i] * second[..., j] + first[..., j] * second[..., i]
     return precision, products * np.outer(half, half)
+
+
+def correlated(covariance: Array) -> bool:
+    """Whether features are so correlated that a Fisher matrix in their terms loses digits."""
+    scale = np.sqrt(covariance.diagonal())
+    values = np.linalg.eigvalsh(covariance / scale / scale[:, None])
+    return bool(values[-1] > 30 * values[0])
+
+
+def congruence(a: Array) -> Array:
+    """The map from the free entries of a covariance Σ to those of a Σ aᵀ."""
+    i, j, half = pairs(len(a))
+    return np.asarray((a[i][:, i] * a[j][:, j] + a[i][:, j] * a[j][:, i]) * half)
