@@ -8,7 +8,7 @@ import numpy as np
 
 from ..models.base import Model, label_array
 from ..models.data import Data
-from ..numerics.arrays import Array
+from ..numerics.arrays import Array, blocks
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,17 @@ class Schema:
         _check_support(self.model, name, rows)
         return rows
 
-    def labels(self, values: Array) -> Array:
-        """Encode labels, none of them missing."""
+    def labels(self, values: Array, known: Array | None = None) -> Array:
+        """Encode the labels in the mask `known`, or all of them."""
+        known = np.ones(len(values), bool) if known is None else known
         if self.classes is None:
-            return read_features("y", values, None, 1)[0][:, 0]
+            return read_features("y", np.where(known, values, 0.0), None, 1)[0][known, 0]
         index = {label: k for k, label in enumerate(self.classes.tolist())}
-        codes = np.array([index.get(label, -1) for label in values.tolist()], dtype=int)
+        codes = np.array([index.get(label, -1) for label in values[known].tolist()], dtype=int)
         if (codes < 0).any():
+            row = np.flatnonzero(known)[codes.argmin()]
             raise ValueError(
-                f"y holds the label {values.tolist()[codes.argmin()]!r}, but the classes are "
+                f"row {row} of y holds the label {_builtin(values[row])!r}, but the classes are "
                 f"{self.classes.tolist()}; mark an unlabeled row with None or NaN"
             )
         return codes
@@ -48,10 +50,10 @@ def read_training(model: Model, x: Any, y: Any, x_unlabeled: Any = None) -> tupl
     """Read a training set. A row whose label is missing joins the unlabeled ones."""
     rows, columns = read_features("x", x, None, model.n_features)
     values, missing = read_labels(y, x, len(rows))
-    if columns is None and x_unlabeled is not None and not len(rows):
-        _, columns = read_features("x_unlabeled", x_unlabeled, None, model.n_features)
+    if columns is None and hasattr(x_unlabeled, "columns"):
+        columns = list(x_unlabeled.columns)
     schema = Schema(model, columns, _classes(model, y, values[~missing]))
-    labeled, codes = rows[~missing], schema.labels(values[~missing])
+    labeled, codes = rows[~missing], schema.labels(values, ~missing)
     _check_support(model, "x", rows)
     _check_support(model, "x", labeled, codes, np.flatnonzero(~missing))
     unlabeled = rows[missing]
@@ -68,7 +70,7 @@ def read_features(
     own = list(x.columns) if hasattr(x, "columns") else None
     if own is not None and columns is not None and own != list(columns):
         if set(own) != set(columns) or len(set(own)) != len(own) or len(own) != len(columns):
-            raise ValueError(f"{name} has the columns {own}, but x has {list(columns)}")
+            raise ValueError(f"{name} has the columns {own}, but the fit has {list(columns)}")
         x, own = x[list(columns)], list(columns)
     if hasattr(x, "toarray"):
         raise TypeError(f"{name} is sparse; pass {name}.toarray()")
@@ -138,9 +140,13 @@ def _is_missing(label: Any) -> bool:
     return label is None or not (same is True or same is np.True_)
 
 
+def _builtin(label: Any) -> Any:
+    return label.item() if isinstance(label, np.generic) else label
+
+
 def distinct_labels(values: Array) -> list[Any]:
     """The labels that occur, sorted."""
-    found = {v.item() if isinstance(v, np.generic) else v for v in set(values.tolist())}
+    found = set(map(_builtin, set(values.tolist())))
     try:
         return sorted(found)
     except TypeError:
@@ -167,10 +173,14 @@ def _classes(model: Model, y: Any, values: Array) -> Array | None:
         return label_array(found)
     if set(found) <= set(classes):
         return model.labels.astype(bool) if found and isinstance(found[0], bool) else model.labels
+    advice = (
+        "Mark an unlabeled row with None or NaN"
+        if len(found) > len(classes)
+        else "If a class has no labeled row, pass y as a pandas categorical that lists every "
+        "class, or number the classes from 0"
+    )
     raise ValueError(
-        f"{model!r} has {len(classes)} classes, but y holds {len(found)}: {found[:12]}. If a "
-        "class has no labeled row, pass y as a pandas categorical that lists every class, or "
-        "number the classes from 0"
+        f"{model!r} has {len(classes)} classes, but y holds {len(found)}: {found[:12]}. {advice}"
     )
 
 
@@ -178,19 +188,28 @@ def _check_support(
     model: Model, name: str, x: Array, y: Array | None = None, rows: Array | None = None
 ) -> None:
     """Refuse a row that has no density. A density can underflow at one θ, so many are tried."""
-    rows = np.arange(len(x)) if rows is None else rows
     if not len(x):
         return
     u = np.sinh(np.random.default_rng(0).normal(0, 2, (256, model.space.size)))
-    for start, stop in ((0, 1), (1, 8), (8, 256)):
-        thetas = model.space.constrain(u[start:stop] * (start > 0))
-        log_p = model.log_marginal(thetas, x) if y is None else model.log_joint(thetas, x, y)
-        outside = np.flatnonzero(~(log_p > -np.inf).any(0))[:256]
-        if not len(outside):
-            return
-        x, y, rows = x[outside], None if y is None else y[outside], rows[outside]
-    label = "" if y is None else f" with the label {model.decode(y).tolist()[0]!r}"
-    raise ValueError(
-        f"row {rows[0]} of {name}, {model.shown(x)[0].tolist()}{label}, is outside the support "
-        f"of {model!r}; drop the row or use another model"
-    )
+    u[0] = 0.0
+
+    def outside(index: Array, tried: slice) -> Array:
+        thetas = model.space.constrain(u[tried])
+        if y is None:
+            return np.asarray(index[~(model.log_marginal(thetas, x[index]) > -np.inf).any(0)])
+        return np.asarray(index[~(model.log_joint(thetas, x[index], y[index]) > -np.inf).any(0)])
+
+    every = np.arange(len(x))
+    for part in blocks(len(x), size=2**14):
+        left = every[part]
+        for start in (0, *range(1, len(u), 15)):
+            if not len(left := outside(left, slice(start, start + 15 if start else 1))):
+                break
+        else:
+            first = left[:1]
+            label = "" if y is None else f" with the label {model.decode(y[first]).tolist()[0]!r}"
+            raise ValueError(
+                f"row {(every if rows is None else rows)[left[0]]} of {name}, "
+                f"{model.shown(x[first])[0].tolist()}{label}, is outside the support of "
+                f"{model!r}; drop the row or use another model"
+            )

@@ -1,0 +1,166 @@
+"""First-order theory at a fitted θ, with intervals for the pilot's own sampling error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ..constants.first_order import FirstOrder
+from ..fisher.boundary import Sweep
+from ..fisher.hessian import rule_hessian
+from ..fisher.information import FisherInformation, matrices
+from ..fisher.population import Population, Rule
+from ..learners.bootstrap import Bootstrap
+from ..losses.base import Loss
+from ..losses.standard import LogLoss
+from ..models.base import Nodes
+from ..models.data import Data
+from ..numerics.arrays import Array, plain, quiet
+from ..numerics.checks import number
+from ..numerics.parallel import Map
+from ..numerics.tables import Table, columns
+
+
+class ConfidenceInterval(NamedTuple):
+    low: Any
+    high: Any
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimate(Table):
+    """A quantity at sizes `n` and `m`, estimated from a pilot.
+
+    Its error is about normal on the scale (value − floor)^power, where it has `bias` and `spread`.
+    """
+
+    name: str
+    n: Any
+    m: Any
+    estimate: Any
+    _floor: float
+    _power: float
+    _bias: Array
+    _spread: Array
+    _freedom: int
+
+    @quiet
+    def confidence_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
+        """Return `.low` and `.high`, which hold if the model is true."""
+        level = number("confidence_level", confidence_level, 0, 1)
+        center = np.maximum(self.estimate - self._floor, 0.0) ** self._power
+        reach = stdtrit(self._freedom, (1 + level) / 2) * self._spread
+        # The bias is itself uncertain, so it widens the interval and does not move it.
+        ends = (
+            center - reach - np.maximum(self._bias, 0),
+            center + reach - np.minimum(self._bias, 0),
+        )
+        values = self._floor + np.maximum(ends, 0.0) ** (1 / self._power)
+        return ConfidenceInterval(*(plain(np.asarray(end)) for end in np.sort(values, 0)))
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        low, high = self.confidence_interval()
+        return columns(n=self.n, m=self.m, estimate=self.estimate, low=low, high=high)
+
+    def _title(self) -> str:
+        return f"{self.name}, with a 95% interval, if the model is true"
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The `theory` at the fit, and its `rough` form there and at `refits` of other pilots.
+
+    Those pilots are `scale` times the size of the user's.
+    """
+
+    theory: FirstOrder
+    rough: FirstOrder
+    refits: list[FirstOrder]
+    scale: float
+
+    REPLICATES = 40
+
+    @classmethod
+    def of(
+        cls,
+        population: Population,
+        data: Data,
+        weight: float,
+        loss: Loss,
+        rng: np.random.Generator,
+        run: Map,
+    ) -> "Forecast":
+        """For the θ of `population`, which was fitted to `data` at the unlabeled `weight`."""
+        theory = FirstOrder.of(population, loss)
+        null = Bootstrap.like(population.model, population.theta, data)
+        if null.capped:
+            weight = min(1.0, weight * (data.m / data.n) / (null.m / null.n))
+        draw = partial(null.replicate, partial(_refit, null, weight, loss))
+        refits = [refit for refit in run(draw, rng.spawn(cls.REPLICATES)) if refit is not None]
+        return cls(theory, _rough(population, loss), refits, null.n / data.n)
+
+    @quiet
+    def _estimate(
+        self,
+        name: str,
+        n: Any,
+        m: Any,
+        value: Callable[[FirstOrder], Array],
+        floor: float,
+        power: float,
+    ) -> Estimate:
+        values = np.array([value(theory) for theory in (self.theory, self.rough, *self.refits)])
+        scaled = np.maximum(values - floor, 0.0) ** power
+        errors = scaled[2:] - scaled[1]
+        if len(errors) < self.REPLICATES // 4:  # too few pilots like this one can be fitted
+            bias, spread = np.zeros_like(scaled[0]), np.full_like(scaled[0], np.inf)
+        else:
+            bias, spread = errors.mean(0) * self.scale, errors.std(0, ddof=1) * self.scale**0.5
+        spread = np.hypot(spread, power * scaled[0] * self.theory.error)
+        freedom = max(1, len(errors) - 1)
+        return Estimate(
+            name, n, m, plain(np.asarray(values[0])), floor, power, bias, spread, freedom
+        )
+
+    def exchange_rate(self, n: Any, m: Any) -> Estimate:
+        # Where classes overlap, the rate goes as their distance to the power −6.
+        name = "Unlabeled examples per label"
+        return self._estimate(name, n, m, lambda t: t.exchange_rate(n, m), 1.0, -1 / 6)
+
+    def risk(self, n: Any, m: Any) -> Estimate:
+        return self._estimate("Excess risk", n, m, lambda t: t.risk(n, m), 0.0, 0.5)
+
+    def gain(self, n: Any, m: Any) -> Estimate:
+        """The risk that m unlabeled rows take off that of n labels."""
+        return self._estimate("Gain", n, m, lambda t: t.risk(n, 0) - t.risk(n, m), 0.0, 0.5)
+
+
+def _refit(null: Bootstrap, weight: float, loss: Loss, data: Data) -> FirstOrder:
+    return _rough(Population(null.model, null.fit(data, weight)), loss)
+
+
+def _rough(population: Population, loss: Loss) -> FirstOrder:
+    """The theory on the coarsest rule, which is enough to see how it changes with θ."""
+    model, theta = population.model, population.theta
+
+    def affordable(rule: Rule) -> Rule:
+        if population.cost(rule) < 0.03:
+            return rule
+        x, _ = model.generate(theta, max(1500, 4 * model.space.size), np.random.default_rng(0))
+        return population.on(Nodes(x, np.ones(len(x)), exact=False))
+
+    joint, marginal = model.information(theta) or matrices(
+        population, affordable(population.rule(0))
+    )
+    information = FisherInformation(joint, marginal, error=1e-6)
+    if isinstance(loss, LogLoss) or (model.discrete.all() and not loss.smooth):
+        return FirstOrder.of(population, loss, information)
+    if loss.smooth:
+        hessian = rule_hessian(population, loss, affordable(population.rule(0, for_hessians=True)))
+    else:
+        hessian = np.sum([part.hessian() for part in Sweep(population).lines(0)], 0)
+    return FirstOrder(
+        information.spectrum, (hessian @ information.vectors * information.vectors).sum(0)
+    )

@@ -1,0 +1,218 @@
+"""Do labeled and unlabeled rows point to the same classifier? What "auto" and `assess` share.
+
+Under a wrong model the two pull toward different limits (Cozman, Cohen and Cirelo, 2003). A
+pilot has too few labels for cross-validation to notice that reliably, so three tests come
+first, and cross-validation only settles what to do once one of them has failed.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..models.base import Model
+from ..models.data import Data
+from ..models.space import Theta, Thetas
+from ..numerics.arrays import Array
+from ..numerics.parallel import Map
+from .bootstrap import Bootstrap, bounded_losses, disagreement
+from .fitting import Fit, baseline, maximum
+from .predictive import Predictive
+from .resampling import folds, monte_carlo_p, subsample, thinned, two_sample_p
+
+Verdict = Literal["helps", "hurts", "undecided"]
+
+AGREEMENT_LEVEL, LAW_LEVEL = 0.1, 0.02
+_HURTS_LEVEL = 0.03
+_DOUBT_LEVEL = 0.15  # high, since a false alarm only lowers the weight
+_NEGLIGIBLE = 0.005  # nats a row
+_RUNGS, _TEMPERED = (0.3, 1.0), 2.0  # the weight of all unlabeled rows over that of all labeled
+_FOLDS = 5
+_TEST_ROWS, _FOLD_ROWS = 3000, 20_000
+
+
+class Trial(NamedTuple):
+    """Labeled rows that were held out, and the fits made without them at each weight."""
+
+    test: Data
+    thetas: list[Theta]
+
+
+class Change(NamedTuple):
+    """Held-out loss, and its change from labels alone with a standard error, at each weight."""
+
+    loss: Array
+    change: Array
+    error: Array
+
+
+class Evidence:
+    """What one data set says of its unlabeled rows. Each part is computed when first needed.
+
+    Parameters
+    ----------
+    data : Data
+        With rows of both kinds.
+    hidden : Data, optional
+        Labeled rows that the fits never see, to use in place of cross-validation.
+    run : map-like, optional
+        If given, the bootstrap runs on it in full. Otherwise it is short and stops early.
+    """
+
+    REPLICATES = 99
+
+    def __init__(
+        self,
+        model: Model,
+        data: Data,
+        rng: np.random.Generator,
+        *,
+        hidden: Data | None = None,
+        run: Map | None = None,
+    ) -> None:
+        self.model, self.data, self.hidden, self._run = model, data, hidden, run
+        # A stream for each part, so that the order of asking changes nothing.
+        self._search, self._shape, self._pool, self._null = rng.spawn(4)
+        least, alone, self.remark = baseline(model, data, rng=self._search)
+        self._fits, self.alone = {least: alone}, alone.theta
+        rungs = [rung * data.n / data.m for rung in _RUNGS]
+        self.weights = [least, *(w for w in rungs if w < 0.6), 1.0]
+
+    def fit(self, weight: float) -> Fit:
+        if weight not in self._fits:
+            self._fits[weight] = maximum(self.model, self.data, weight, rng=self._search)
+        return self._fits[weight]
+
+    @cached_property
+    def agreement(self) -> float:
+        """The p-value of the disagreement, by parametric bootstrap."""
+        full = self.fit(1).theta
+        observed = disagreement(self.model, self.data, self.alone, full)
+        null = Bootstrap.like(self.model, full, self.data)
+        draw = partial(null.replicate, null.disagreement)
+        draws = (self._run or map)(draw, self._null.spawn(self.REPLICATES if self._run else 19))
+        # Three extreme draws in 19 settle that the p-value is above every level.
+        extreme = (value is None or value > observed - 1e-6 for value in draws)
+        return monte_carlo_p(extreme, np.inf if self._run else 3)
+
+    @cached_property
+    def _rows(self) -> tuple[Array, Array]:
+        data = self.data
+        labeled = data.x[subsample(data.weight, _TEST_ROWS // 3)]
+        return labeled, data.x_unlabeled[subsample(data.weight_unlabeled, _TEST_ROWS)]
+
+    @cached_property
+    def shape(self) -> float:
+        """The p-value for the features against draws from the fit, which flatters them."""
+        theta = self.fit(1).theta
+        x = np.vstack([self.model.generate(theta, _TEST_ROWS, self._shape)[0], *self._rows])
+        # The fitted density speaks for the dependence among the features.
+        log_density = self.model.log_marginal(Thetas.of(theta), x)[0]
+        finite = log_density[np.isfinite(log_density)]
+        rows = np.column_stack([x, np.clip(log_density, finite.min(), finite.max())])
+        return two_sample_p(rows, _TEST_ROWS, self._shape)
+
+    @cached_property
+    def population(self) -> float:
+        """The p-value for the labeled rows' features against the unlabeled rows'."""
+        x = np.vstack(self._rows)  # a summary that used the fit would know which rows had labels
+        return two_sample_p(np.hstack([x, _outline(x)]), len(self._rows[0]), self._pool)
+
+    @property
+    def plausible(self) -> bool:
+        """Whether the features of all rows could come from the model."""
+        return self.shape > LAW_LEVEL and self.population > LAW_LEVEL
+
+    @property
+    def agrees(self) -> bool:
+        return self.agreement > AGREEMENT_LEVEL
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        if self.hidden is not None:
+            return [Trial(self.hidden, [self.fit(w).theta for w in self.weights])]
+        data, trials = thinned(self.data, _FOLD_ROWS), []
+        for train, test in folds(data, _FOLDS, classes=self.model.classes is not None):
+            with suppress(ValueError):  # too few labels are left
+                fits = [baseline(self.model, train, near=self.alone)[1].theta]
+                for weight in self.weights[1:]:
+                    near = fits[-1] if weight < 1 else self.fit(1).theta
+                    fits.append(maximum(self.model, train, weight, near=near).theta)
+                trials.append(Trial(test, fits))
+        return trials
+
+    def held_out(self, losses: Callable[[Theta, Data], Array]) -> Change:
+        """Average `losses` over the held-out rows. With too few of them, all is NaN."""
+        if sum(trial.test.n for trial in self.trials) < 2:
+            return Change(*np.full((3, len(self.weights)), np.nan))
+        table = np.hstack([[losses(t, test) for t in thetas] for test, thetas in self.trials])
+        counts = np.concatenate([trial.test.weight for trial in self.trials])
+        mean, total = table @ counts / counts.sum(), counts.sum()
+        deviation = table - table[0] - (mean - mean[0])[:, None]
+        return Change(mean, mean - mean[0], np.sqrt(deviation**2 @ counts / total / (total - 1)))
+
+    @cached_property
+    def log_loss(self) -> Change:
+        return self.held_out(partial(bounded_losses, self.model))
+
+    def _above(self, errors: float, index: int = -1) -> bool:
+        """Whether the held-out change exceeds so many standard errors, or is unknown."""
+        return not self.log_loss.change[index] <= errors * self.log_loss.error[index]
+
+    @property
+    def helps(self) -> bool:
+        return (self.plausible or not self._above(-2)) and self.agrees
+
+    @property
+    def verdict(self) -> Verdict:
+        """On unlabeled rows at full weight."""
+        if self.helps:
+            return "helps"
+        if self.plausible:
+            hurts = self.agreement <= _HURTS_LEVEL and self._above(-1)
+        elif self.agrees:
+            hurts = self._above(1) and self.log_loss.change[-1] > _NEGLIGIBLE
+        else:
+            hurts = self._above(-0.5)
+        return "hurts" if hurts else "undecided"
+
+    @cached_property
+    def faint(self) -> bool:
+        """Whether the classes overlap so much that EM may follow noise in the unlabeled rows.
+
+        Such clusters show only in the third moments of x, whose information goes as the cube
+        of the share of the label's variance that x explains.
+        """
+        if self.model.classes is None or self.model.unimodal:
+            return False
+        q = np.exp(Predictive.plug_in(self.model, self.alone).log_proba(self._rows[0]))
+        explained = q.var(1).sum() / (1 - np.square(q.mean(1)).sum())
+        return bool(self.data.m * explained**3 < 0.3 * self.data.n)
+
+    @property
+    def weight(self) -> float:
+        """The weight that the evidence supports.
+
+        After a failed test it is the highest rung that seems harmless. The rung of least
+        held-out loss would do worse: a pilot whose labels mislead also misleads its own
+        cross-validation, just when unlabeled rows would help most.
+        """
+        if self.plausible and self.agreement > 0.05:
+            doubt = self.agreement <= _DOUBT_LEVEL or self.faint
+            return min(1.0, _TEMPERED * self.data.n / self.data.m) if doubt else 1.0
+        if self.helps:
+            return 1.0
+        slack = 1.5 if self.plausible else -0.5
+        return max(w for k, w in enumerate(self.weights[:-1]) if not (k and self._above(slack, k)))
+
+
+def _outline(x: Array) -> Array:
+    """Each row's place along the main axis of all rows, and its distance from their center."""
+    z = x - x.mean(0)
+    z = np.nan_to_num(z / z.std(0))
+    variances, directions = np.linalg.eigh(z.T @ z / len(z))
+    kept = variances > 1e-10
+    scores = z @ directions
+    return np.column_stack([scores[:, -1], np.sqrt(scores[:, kept] ** 2 @ (1 / variances[kept]))])

@@ -1,0 +1,63 @@
+"""Weighted maximum likelihood, for any model."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..models.base import Model
+from ..models.data import Data
+from ..models.space import Theta
+from ..numerics.arrays import Array, Seed
+from .predictive import Predictive
+from .search import climb_from, find_modes
+
+
+class Fit(NamedTuple):
+    """A maximum of the likelihood, and whether the climb to it ended."""
+
+    theta: Theta
+    converged: bool
+
+
+def maximum(
+    model: Model, data: Data, weight: float = 1.0, *, near: Theta | None = None, rng: Seed = None
+) -> Fit:
+    """Maximize the labeled log-likelihood plus `weight` times the unlabeled one.
+
+    A model without a method of its own is searched globally, or else uphill from `near`.
+    """
+    if weight != 1:
+        scaled = replace(data, weight_unlabeled=weight * data.weight_unlabeled)
+        data = scaled if weight else data.labeled()
+    if not data.rows:
+        raise ValueError(
+            "there are no rows to fit: give labeled rows, or unlabeled ones and an "
+            "unlabeled_weight above 0; BayesMixture can predict from its prior alone"
+        )
+    if own := model.maximize(data):
+        return Fit(*own)
+    mode = find_modes(model, data, rng=rng)[0] if near is None else climb_from(model, data, near)
+    return Fit(model.space.constrain(mode.center[None]).one(0), mode.converged)
+
+
+def baseline(
+    model: Model, data: Data, *, near: Theta | None = None, rng: Seed = None
+) -> tuple[float, Fit, str]:
+    """The fit to the labeled rows alone, after its weight of 0 and before an empty remark.
+
+    If there is none, as when a rare feature is constant in them, a little weight on the
+    unlabeled rows stands in, and the remark gives the cause.
+    """
+    try:
+        return 0.0, maximum(model, data, 0, near=near, rng=rng), ""
+    except ValueError as error:
+        weight = 0.1 * min(1.0, data.n / data.m)
+        remark = (
+            f"The labeled rows cannot be fitted alone ({error}), so a weight of {weight:.2g} on "
+            "the unlabeled rows stands in for labels alone."
+        )
+        return weight, maximum(model, data, weight, near=near, rng=rng), remark
+
+
+def log_losses(model: Model, theta: Theta, x: Array, y: Array) -> Array:
+    """−log p_θ(y | x) for each row."""
+    return -Predictive.plug_in(model, theta).log_density(x, y[None])[0]
