@@ -4,27 +4,54 @@ An implementation of Zhu (2020), "Semi-Supervised Learning: the Case When Unlabe
 Equally Useful", for the paper's models and for your own.
 """
 
+from .constants.conditions import check_conditions
 from .constants.first_order import asymptotic_risk, exchange_rate
+from .constants.massart import massart_beta
 from .constants.theorem import k1, k2, k3, risk_bound
+from .decisions.assessment import assess
+from .decisions.planning import plan
 from .fisher.information import FisherInformation, fisher_information
+from .learners.bayes_mixture import BayesMixture
+from .learners.maximum_likelihood import MaximumLikelihood
+from .losses.custom import CustomLoss
 from .models.additive_gaussian import AdditiveGaussian
 from .models.base import Model
 from .models.castelli_cover import CastelliCover
+from .models.gaussian_mixture import GaussianMixture
+from .models.logistic import LogisticModel
 from .models.mixture import MixtureModel
+from .models.naive_bayes import NaiveBayes
 from .numerics.checks import AccuracyWarning
+from .simulation.minimax import minimax_risk
+from .simulation.risk import excess_risk, redundancy
+from .simulation.validation import validate_theorem
 
 __all__ = [
     "AccuracyWarning",
     "AdditiveGaussian",
+    "BayesMixture",
     "CastelliCover",
+    "CustomLoss",
     "FisherInformation",
+    "GaussianMixture",
+    "LogisticModel",
+    "MaximumLikelihood",
     "MixtureModel",
     "Model",
+    "NaiveBayes",
+    "assess",
     "asymptotic_risk",
+    "check_conditions",
+    "excess_risk",
     "exchange_rate",
     "fisher_information",
     "k1",
     "k2",
     "k3",
+    "massart_beta",
+    "minimax_risk",
+    "plan",
+    "redundancy",
     "risk_bound",
+    "validate_theorem",
 ]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from ..models.base import Model
 from ..numerics.arrays import Array, quiet
@@ -113,8 +112,9 @@ def whitener(joint: Array, names: Sequence[str]) -> tuple[Array, float]:
         unit = joint / scale / scale[:, None]
         values = np.linalg.eigvalsh(unit)
         if values[0] > 1e-13 * values[-1]:
-            inverse = solve_triangular(np.linalg.cholesky(unit), np.diag(1 / scale), lower=True)
-            return inverse.T, float(values[-1] / values[0])
+            return np.linalg.inv(np.linalg.cholesky(unit)).T / scale[:, None], float(
+                values[-1] / values[0]
+            )
         weakest = np.abs(np.linalg.eigh(unit)[1][:, 0])
         involved = weakest > 0.1 * weakest.max()
     culprits = [names[i] for i in np.flatnonzero(involved)]

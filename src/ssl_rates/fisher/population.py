@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, blocks, log_sum_exp
 from .nodes import cloud_nodes, drawn_nodes, lattice_nodes, line_nodes
 from .scores import NumericalScores
-
-_PILOT = 2**14
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,16 @@ class Rule:
 class Population:
     """The law p_θ(x, y), ready for integration."""
 
-    def __init__(self, model: Model, theta: Theta) -> None:
+    def __init__(self, model: Model, theta: Theta, *, pilot_size: int = 2**14) -> None:
         self.model, self.theta, self.thetas = model, theta, Thetas.of(theta)
+        self._pilot_size = pilot_size
         self._nodes: dict[int, Nodes] = {}
         self._rules: dict[tuple[int, bool], Rule] = {}
 
     @cached_property
     def pilot(self) -> tuple[Array, Array]:
         """Fixed draws, which show where the mass lies."""
-        return self.model.generate(self.theta, _PILOT, np.random.default_rng(0))
+        return self.model.generate(self.theta, self._pilot_size, np.random.default_rng(0))
 
     @cached_property
     def groups(self) -> list[Array]:
@@ -123,14 +122,14 @@ class Population:
     def _builder(self) -> Callable[[int], Nodes]:
         model, thetas = self.model, self.thetas
         if model.discrete.all() and (cells := lattice_nodes(model, thetas, self.pilot[0])):
-            return lambda level: cells
+            return partial(_same, cells)
         if not model.discrete.any():
             if model.n_features == 1:
-                return lambda k: line_nodes(model, thetas, self.groups, self._integrands, k)
+                return partial(line_nodes, model, thetas, self.groups, self._integrands)
             mass = cloud_nodes(model, thetas, self.groups, 1).mass
             if abs(mass.sum() - 1) < 3e-3 and mass.max() < 0.02:
-                return lambda level: cloud_nodes(model, thetas, self.groups, level)
-        return lambda level: drawn_nodes(model, thetas, level)
+                return partial(cloud_nodes, model, thetas, self.groups)
+        return partial(drawn_nodes, model, thetas)
 
     @cached_property
     def _score_scale(self) -> Array:
@@ -149,6 +148,10 @@ class Population:
         # The floor stops the refinement of a trace that is nothing but rounding noise.
         values = np.vstack([np.add(traces, 1e-10), np.ones(len(x))]) * np.exp(log_density)
         return np.nan_to_num(values, posinf=0.0)
+
+
+def _same(nodes: Nodes, level: int) -> Nodes:
+    return nodes
 
 
 def refine(

@@ -27,6 +27,11 @@ class Predictive:
     def _mix(self, log_density: Array) -> Array:
         return log_sum_exp(log_density + self.log_weight[:, None], -2)
 
+    def log_marginal(self, x: Array) -> Array:
+        """log Q(x)."""
+        parts = self._blocks(x, 1)
+        return np.hstack([self._mix(self.model.log_marginal(self.thetas, x[p])) for p in parts])
+
     def log_proba(self, x: Array) -> Array:
         """log Q(k | x) for finite labels, as (classes, rows)."""
         parts = self._blocks(x, len(self.model.labels))
@@ -38,14 +43,13 @@ class Predictive:
         """log Q(y | x), for labels y of shape (count, rows)."""
         if self.model.classes is not None:
             return np.take_along_axis(self.log_proba(x), y, 0)
-        pieces = []
+        joints = []
         for part in self._blocks(x, len(y)):
             joint = self.model.log_joint(
                 self.thetas, np.tile(x[part], (len(y), 1)), y[:, part].ravel()
             )
-            marginal = self.model.log_marginal(self.thetas, x[part])
-            pieces.append(self._mix(joint).reshape(len(y), -1) - self._mix(marginal))
-        return np.hstack(pieces)
+            joints.append(self._mix(joint).reshape(len(y), -1))
+        return np.asarray(np.hstack(joints) - self.log_marginal(x))
 
     def law(self, x: Array) -> tuple[Array, Array]:
         """Q(· | x) as log probabilities and labels, each (labels, rows), in a `Loss`'s form."""

@@ -8,6 +8,7 @@ from scipy.special import log_expit
 from ..numerics.arrays import Array
 from ..numerics.quadrature import hermite
 from .base import Family, Nodes
+from .data import Data
 from .space import Theta, Thetas
 
 
@@ -47,6 +48,13 @@ class AdditiveGaussian(Family):
         mu, variance = thetas["mu"][:, None], 1 + thetas["sigma2"][:, None]
         return np.asarray(-0.5 * ((x[:, 0] - mu) ** 2 / variance + np.log(2 * np.pi * variance)))
 
+    def log_likelihood(self, thetas: Thetas, data: Data) -> Array:
+        """By sufficient statistics: Y, Z and the unlabeled X are three normal samples."""
+        mu, variance = thetas["mu"], thetas["sigma2"]
+        total = _log_normal(data.y, data.weight, 0.0, variance)
+        total += _log_normal(data.x[:, 0] - data.y, data.weight, mu, 1.0)
+        return total + _log_normal(data.x_unlabeled[:, 0], data.weight_unlabeled, mu, 1 + variance)
+
     def label_rule(self, thetas: Thetas, x: Array, level: int = 0) -> tuple[Array, Array]:
         share = (thetas["sigma2"] / (1 + thetas["sigma2"]))[:, None]
         z, weight = (v[:, None, None] for v in hermite(_count(level)))
@@ -76,4 +84,13 @@ class AdditiveGaussian(Family):
 
 
 def _count(level: int) -> int:
-    return 2 * int(5 * 1.4**level)
+    return 2 * int(4 * 1.5**level)
+
+
+def _log_normal(
+    values: Array, weight: Array, mean: Array | float, variance: Array | float
+) -> Array:
+    count = weight.sum()
+    center = values @ weight / (count or 1.0)
+    squares = np.square(values - center) @ weight + count * (center - mean) ** 2
+    return np.asarray(-0.5 * (squares / variance + count * np.log(2 * np.pi * variance)))

@@ -81,6 +81,8 @@ def normal_rule(dimension: int, level: int, seed: int = 0) -> tuple[Array, Array
     count = int(radius / step)
     nodes = grid([step * np.arange(-count, count + 1)] * dimension)
     nodes = nodes[(nodes**2).sum(1) <= radius**2]
+    # Turn the grid, so that no decision boundary lines up with it.
+    nodes = nodes @ np.linalg.qr(np.random.default_rng(seed).normal(size=(dimension,) * 2))[0]
     weights = np.exp(-0.5 * (nodes**2).sum(1))
     return nodes, weights / weights.sum()
 

@@ -1,0 +1,181 @@
+"""The search for every mode that matters, among them the other ways to name the clusters."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
+
+import numpy as np
+
+from ..models.base import Model
+from ..models.data import Data
+from ..models.space import Space, Theta
+from ..numerics.arrays import Array, Seed, blocks, log_sum_exp
+from ..numerics.modes import Mode, climb, distinct, polish
+from .priors import Prior
+from .summary import summarize
+
+MAX_MODES = 48
+MAX_PERMUTED = 4
+_CANDIDATES = 256
+_DEPTH = 30.0  # nats
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The log posterior density in u, up to a constant; the log-likelihood if there is no prior."""
+
+    model: Model
+    data: Data
+    prior: Prior | None = None
+
+    @property
+    def space(self) -> Space:
+        return (self.prior or self.model).space
+
+    def __call__(self, u: Array) -> Array:
+        values = np.full(len(u), -np.inf)
+        for part in blocks(len(u), size=4096):
+            thetas = self.space.constrain(u[part])
+            total = self.model.log_likelihood(thetas, self.data)
+            if self.prior is not None:
+                total += self.prior.log_density(u[part], thetas)
+            values[part] = np.where(total < np.inf, total, -np.inf)
+        return values
+
+    def theta(self, u: Array) -> Theta:
+        return self.space.constrain(u[None]).one(0)
+
+    def locate(self, thetas: Iterable[Theta]) -> Array:
+        """The rows u for those of `thetas` that lie inside the space."""
+        rows = np.array([self.space.unconstrain(theta) for theta in thetas])
+        rows = rows.reshape(-1, self.space.size)
+        return np.asarray(rows[np.isfinite(rows).all(1)])
+
+
+def climb_from(model: Model, data: Data, theta: Theta, prior: Prior | None = None) -> Mode:
+    """The local maximum that is reached from `theta`."""
+    f = Objective(model, data, prior)
+    return polish(f, climb(f, f.space.unconstrain(theta)[None])[0])
+
+
+def find_modes(
+    model: Model,
+    data: Data,
+    prior: Prior | None = None,
+    *,
+    starts: Sequence[Theta] = (),
+    rng: Seed = None,
+) -> list[Mode]:
+    """Return the local maxima of the `Objective`, highest first, down to a negligible mass.
+
+    The search starts from `starts`, from the family's own fit, and from the best of many random
+    points. It then tries each way of handing the best mode's clusters to the classes.
+    """
+    f = Objective(model, data, prior)
+    rough = replace(f, data=summarize(data))
+    fits = list(starts) or _family_fits(model, rough.data)
+    points = f.locate(fits)
+    if not len(points) or not (model.unimodal or f.space.size > 6):
+        scanned = scan(rough, np.random.default_rng(rng), 1 if model.unimodal else 10)
+        points = np.vstack([points, scanned[: 10 if f.space.size <= 6 else 2]])
+    modes = distinct(climb(rough, points))
+    if not modes:
+        raise ValueError(
+            f"the data has no likelihood under {model!r} at any theta that was tried; "
+            "check the support and the bounds"
+        )
+    if rough.data is not data:
+        modes = distinct([climb(f, mode.center[None], mode.root)[0] for mode in modes[:6]])
+    if model.classes is not None and not model.unimodal:
+        modes = _with_relabelings(f, rough, modes)
+    if prior is None:
+        modes[0] = polish(f, modes[0])
+    top = max(mode.log_mass for mode in modes)
+    return [modes[0], *(mode for mode in modes[1:] if mode.log_mass > top - _DEPTH)]
+
+
+def _family_fits(model: Model, data: Data) -> list[Theta]:
+    with suppress(ValueError):  # too few rows for a maximum of the bare likelihood
+        if fit := model.maximize(data):
+            return [fit[0]]
+    return []
+
+
+def scan(f: Objective, rng: np.random.Generator, count: int) -> Array:
+    """Random points that beat their neighbors, best first."""
+    space, data = f.space, f.data
+    shape = (_CANDIDATES // (4 if count == 1 else 1), space.size)
+    u = rng.logistic(size=shape)
+    seen = np.vstack([data.x, data.x_unlabeled])
+    if len(seen):
+        # An unbounded parameter is often a location or a scale of the features.
+        values = rng.choice(seen.ravel(), shape)
+        scales = np.log(
+            np.abs(values - rng.choice(seen.ravel(), shape) * rng.integers(2, size=shape))
+        )
+        ends = np.concatenate(
+            [np.full(p.free.sum(), getattr(p, "finite_ends", 2)) for p in space.parameters.values()]
+        )
+        guess = np.choose(ends, [values, np.where(np.isfinite(scales), scales, u), u])
+        u = np.where(rng.random(shape) < 0.7, guess, u)
+    u[0] = 0.0
+    heights = f(u)
+    order = np.argsort(-heights)[: len(u) // 2]
+    if count == 1:
+        return np.asarray(u[order[:1]])
+    ranks = u.argsort(0).argsort(0)[order] / len(u)
+    gaps = np.square(ranks[:, None] - ranks).sum(-1) + np.where(np.tri(len(order), k=-1), 0, np.inf)
+    isolation = gaps.min(1)  # the distance to the nearest better point
+    return np.asarray(u[order[np.sort(np.argsort(-isolation)[:count])]])
+
+
+def _with_relabelings(f: Objective, rough: Objective, modes: list[Mode]) -> list[Mode]:
+    """Add the modes that share a mode's law of x, until no new one is high enough to matter."""
+    count = len(f.model.labels)
+    tried: list[Mode] = []
+    while len(modes) <= MAX_MODES:
+        floor = modes[0].height - (_DEPTH / 2 if count > MAX_PERMUTED else 0.0)
+        waiting = [m for m in modes if m.height >= floor and not any(m is t for t in tried)]
+        if not waiting:
+            break
+        source = waiting[0]
+        tried.append(source)
+        starts = relabeled(rough, source.center)
+        if len(starts) and knows_relabelings(f.model):
+            starts = starts[f(starts) > modes[0].height - 2 * _DEPTH - 2 * f.space.size]
+        found = climb(f, starts) if len(starts) else []
+        # A fresh copy of a known mode must not displace it, or the search would never end.
+        fresh = [
+            m for m in distinct(found) if all(k.distance2(m.center[None])[0] > 2 for k in modes)
+        ]
+        modes = sorted(modes + fresh, key=lambda mode: -mode.height)
+    return modes
+
+
+def knows_relabelings(model: Model) -> bool:
+    return type(model).relabel is not Model.relabel
+
+
+def relabeled(f: Objective, u: Array) -> Array:
+    """The points that have about the same law of x as `u`, with its classes renamed."""
+    model, data, theta = f.model, f.data, f.theta(u)
+    count = len(model.labels)
+    if count <= MAX_PERMUTED:
+        orders = [list(order) for order in permutations(range(count))][1:]
+    else:  # swaps of two classes, applied again and again, reach the rest
+        pairs = combinations(range(count), 2)
+        orders = [[{i: j, j: i}.get(k, k) for k in range(count)] for i, j in pairs]
+    known = [other for order in orders if (other := model.relabel(theta, order)) is not None]
+    if known or not data.rows:
+        return f.locate(known)
+    # Label the rows as this mode would, rename the classes, and fit those labels.
+    x, weight = np.vstack([data.x, data.x_unlabeled]), np.r_[data.weight, data.weight_unlabeled]
+    table = model.log_table(f.space.constrain(u[None]), x)[:, 0]
+    soft = np.nan_to_num(np.exp(table - log_sum_exp(table))) * weight * (200 / weight.sum())
+    points = []
+    for order in orders:
+        label, row = np.nonzero((soft[order] > 1e-4 * soft.max()) & np.isfinite(table))
+        renamed = Data(x[row], label, soft[order][label, row], x[:0], weight[:0])
+        points.append(climb(replace(f, data=renamed), u[None])[0].center)
+    return np.array(points)

@@ -1,0 +1,86 @@
+"""Integration against a density whose modes are known, with an estimate of the error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import Array, log_sum_exp
+from .lattice import MAX_LATTICE_DIMENSION, Lattice
+from .modes import LogDensity, Mode
+from .particles import effective_share, sample
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Points u with log weights that sum to about ∫ exp f."""
+
+    u: Array
+    log_weight: Array
+
+    @property
+    def log_total(self) -> float:
+        return float(log_sum_exp(self.log_weight[:, None])[0])
+
+    def moments(self, origin: Array) -> tuple[Array, Array]:
+        """The mean, measured from `origin`, and the variance."""
+        weight = np.exp(self.log_weight - self.log_weight.max())
+        mean = np.average(self.u - origin, 0, weight)
+        return mean, np.average(np.square(self.u - origin - mean), 0, weight)
+
+    def pruned(self) -> "Cloud":
+        held = self.log_weight >= self.log_weight.max() - 50
+        return Cloud(self.u[held], self.log_weight[held])
+
+    def distance(self, other: "Cloud") -> float:
+        """The larger of the gap in log total and the typical gap in mean, in deviations."""
+        (mean, variance), (other_mean, _) = self.moments(self.u[0]), other.moments(self.u[0])
+        shift = np.sqrt(np.mean(np.square(mean - other_mean) / variance))
+        return float(
+            np.nan_to_num(np.max([abs(self.log_total - other.log_total), shift]), nan=np.inf)
+        )
+
+
+@dataclass(frozen=True)
+class Integral:
+    """The best cloud, its error as a `Cloud.distance`, and the rougher clouds that showed it.
+
+    There is one rougher cloud if the points are a lattice, and two halves if they are random.
+    """
+
+    cloud: Cloud
+    error: float
+    rough: tuple[Cloud, ...]
+
+    @property
+    def random(self) -> bool:
+        return len(self.rough) == 2
+
+
+def by_lattice(
+    f: LogDensity, modes: list[Mode], tolerance: float, budget: float
+) -> Integral | None:
+    """Refine a lattice to `tolerance`, or as far as `budget` nodes allow. None if it is no use."""
+    if len(modes[0].center) > MAX_LATTICE_DIMENSION:
+        return None
+    lattice, before, result = Lattice(f, modes), None, None
+    rounding = 1e-15 * abs(modes[0].height)
+    for level in range(int(tolerance < 1e-6 and len(modes[0].center) < 3), 24):
+        if lattice.count(level) > budget:
+            break
+        u, log_volume = lattice.nodes(level)
+        cloud = Cloud(u, f(u) + log_volume).pruned()
+        if before is not None:
+            result = Integral(cloud, cloud.distance(before), (before,))
+            if result.error < tolerance + rounding:
+                break
+        before = cloud
+    return result if result and result.error < 0.02 + rounding else None
+
+
+def by_sampling(f: LogDensity, modes: list[Mode], count: int, rng: np.random.Generator) -> Integral:
+    """Draw two independent clouds, of `count` points for the heaviest mode, and pool them."""
+    first, second = (Cloud(*half) for half in sample(f, modes, count, rng))
+    pooled = np.r_[first.log_weight, second.log_weight] - np.log(2)
+    cloud = Cloud(np.vstack([first.u, second.u]), pooled).pruned()
+    error = max(first.distance(second) / 2, 0.1 / np.sqrt(effective_share(pooled) * len(pooled)))
+    return Integral(cloud, error, (first.pruned(), second.pruned()))

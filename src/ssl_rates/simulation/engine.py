@@ -1,0 +1,81 @@
+"""What the two engines have in common: replicates, and their running totals."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..numerics.arrays import Array
+from .experiment import Experiment
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The outcome of some simulated training sets.
+
+    Attributes
+    ----------
+    values : (replicates, learners)
+        The excess risk or the redundancy; NaN where a fit failed.
+    weight : (replicates,)
+        Importance weights.
+    controls : (replicates, controls)
+        Quantities whose true mean is zero.
+    doubt : (replicates, learners)
+        What a finer computation would add to `values`, where that was tried.
+    messages : list
+        Each failure or warning of a fit, as (learner, failed, text).
+    """
+
+    values: Array
+    weight: Array
+    controls: Array
+    doubt: Array
+    messages: list[tuple[int, bool, str]] = field(default_factory=list)
+
+    @classmethod
+    def join(cls, parts: list["Replicates"]) -> "Replicates":
+        arrays = ([p.values, p.weight, p.controls, p.doubt] for p in parts)
+        values, weight, controls, doubt = map(np.concatenate, zip(*arrays, strict=True))
+        return cls(values, weight, controls, doubt, [m for p in parts for m in p.messages])
+
+    @property
+    def regressors(self) -> Array:
+        """The weighted controls, and the weight itself less its mean of 1."""
+        return np.column_stack([self.weight - 1, self.weight[:, None] * self.controls])
+
+    def residuals(self, coefficients: Array) -> Array:
+        """Terms with the same mean as the risk and, for good `coefficients`, less spread."""
+        return np.asarray(self.weight[:, None] * self.values - self.regressors @ coefficients)
+
+    def coefficients(self) -> Array:
+        """The least-squares coefficients, as (regressors, learners)."""
+        design = self.regressors - self.regressors.mean(0)
+        scale = np.abs(self.regressors).max(0)
+        scale[design.std(0) <= 1e-9 * scale] = np.inf  # a constant explains nothing
+        target = np.nan_to_num(self.weight[:, None] * self.values, posinf=0.0, neginf=0.0)
+        return np.asarray(np.linalg.lstsq(design / scale, target, rcond=1e-9)[0] / scale[:, None])
+
+
+class Engine:
+    """Turns random numbers into `Replicates`."""
+
+    experiment: Experiment
+    pilot: int
+    """The number of replicates that calibrate a run."""
+    least: int
+    """The fewest replicates whose standard error can be trusted."""
+    chunk: int
+    """The number of replicates to compute at once."""
+    seconds: float
+    """A rough cost of one replicate. It is a formula, so that a seed fixes the result."""
+    error: float
+    """The relative error that comes from the rules behind the data and the control variate."""
+    always_checks: bool
+    """Whether every replicate reports its doubt, and not only the pilot's."""
+
+    def run(self, count: int, rng: np.random.Generator, *, check: bool) -> Replicates:
+        raise NotImplementedError
+
+    def finer(self) -> "Engine | None":
+        """A more accurate engine, if one is affordable."""
+        raise NotImplementedError

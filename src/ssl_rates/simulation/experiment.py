@@ -1,0 +1,178 @@
+"""`Experiment`: a study at one n and m, with its sampler and its control variate."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..learners.bayes_mixture import check_proper
+from ..learners.search import Objective
+from ..models.data import Data
+from ..numerics.arrays import Array
+from ..numerics.modes import Mode, climb
+from .rivals import Rival, find_rivals, log_moment
+from .sampler import Sample, Sampler, Tilts
+from .sources import FEW, Source
+from .study import Study
+
+_RARE = np.log(0.05)  # a rival that wins more often than this turns up unaided
+_SPREAD = 2.2  # standard deviations
+
+
+class Experiment:
+    """Training sets of n labeled and m unlabeled rows.
+
+    Parameters
+    ----------
+    raw : float
+        Halves of up to this many rows are drawn as rows, and larger ones as counts.
+    tolerance : float
+        The relative error allowed to the rule that the counts lie on.
+    """
+
+    def __init__(self, study: Study, n: float, m: float, *, raw: float, tolerance: float) -> None:
+        self.study, self.n, self.m, self._raw = study, n, m, max(raw, FEW)
+        # With S the total score, the posterior mean is about θ + gain · S in the spectrum's terms.
+        self.gain = 1 / (n + m * study.information.spectrum + 2)
+        first_order = study.first_order.risk(n + 1, m) if study.loss else 1.0
+        self.scale = float(np.clip(first_order, 1e-300, 1.0))
+        self.negligible = max(1e-12 * self.scale, 1e-26)  # a risk that is as good as zero
+        # The tails of a few dozen rows feel the gaps between nodes, so start those a level up.
+        self._level = int(any(self._raw < size < 50 for size in (n, m)))
+        self.sources = self._sources(self._level)
+        # Refine the rule until the first-order risk under it stops moving.
+        weights = study.first_order.weights if study.loss else 1 / self.gain
+        while True:
+            finer = self._sources(self._level + 1)
+            old, new = (
+                np.diag(_covariance(s)) * self.gain**2 @ weights for s in (self.sources, finer)
+            )
+            self.rule_error = abs(old - new) / (new or 1.0)
+            if self.rule_error <= tolerance or self._level > 3 or len(finer[1].x) > 4e4:
+                break
+            self._level, self.sources = self._level + 1, finer
+        self.covariance = _covariance(self.sources)
+
+    def _sources(self, level: int) -> list[Source]:
+        return [
+            self._source(self.n, level, labeled=True),
+            self._source(self.m, level, labeled=False),
+        ]
+
+    def _source(self, size: float, level: int, *, labeled: bool) -> Source:
+        study = self.study
+        return Source(
+            study.population,
+            study.information,
+            size,
+            study.population.rule(level),
+            labeled=labeled,
+            counted=size > self._raw,
+        )
+
+    @cached_property
+    def expected(self) -> Objective:
+        """The log posterior on average over data sets. It only places nodes and starts searches."""
+        labeled, unlabeled = self.sources
+        if not labeled.counted and self._level:
+            labeled = self._source(self.n, 0, labeled=True)
+        m = self.m + (self.study.loss is not None)  # the test point counts too
+        held = slice(None if self.n else 0)
+        data = Data(
+            labeled.x[held],
+            labeled.y[held],
+            self.n * labeled.mass[held],
+            unlabeled.x,
+            m * unlabeled.mass,
+        )
+        return Objective(self.study.population.model, data, self.study.prior)
+
+    @cached_property
+    def main(self) -> Mode:
+        """The peak of `expected` that lies at the truth."""
+        study = self.study
+        root = np.linalg.solve(
+            study.prior.space.jacobian(study.u), study.information.vectors * np.sqrt(self.gain)
+        )
+        return climb(self.expected, study.u[None], root)[0]
+
+    @cached_property
+    def rivals(self) -> list[Rival]:
+        """The rivals that could move the risk by a millionth."""
+        return find_rivals(self.expected, self.main, self.sources, np.log(self.scale) - 14)
+
+    @property
+    def modes(self) -> list[Mode]:
+        return [self.main, *(rival.mode for rival in self.rivals if rival.mode)]
+
+    @property
+    def rare(self) -> list[Rival]:
+        return [rival for rival in self.rivals if rival.log_chance < _RARE]
+
+    @property
+    def rival_risk(self) -> float:
+        """A rough size for the rivals' part of the risk."""
+        return float(sum(np.exp(rival.log_chance) for rival in self.rivals) / 10)
+
+    def sampler(self, *, spread: bool) -> tuple[Sampler, float]:
+        """Return a sampler that seeks out the rare rivals, and its relative error for them.
+
+        With `spread` it also widens the common data sets, which tames the skew of the risk.
+        """
+        sources, rare = list(self.sources), self.rare
+        points, powers = [r.u for r in rare], [[r.power] * 2 for r in rare]
+        chances = np.exp([r.log_chance for r in rare]) / 10
+        shares = np.maximum(0.8 * chances / (self.rival_risk + self.scale), 0.1 / max(len(rare), 1))
+        if spread and (counted := [float(source.counted) for source in sources]) != [0, 0]:
+            steps = _SPREAD * self.main.root.T
+            points += [*(self.study.u + steps), *(self.study.u - steps)]
+            powers += [counted] * (2 * len(steps))
+            shares = np.r_[shares, np.full(2 * len(steps), (1 - shares.sum()) / (4 * len(steps)))]
+        if not points:
+            return Sampler(sources, None), 0.0
+        tilts = Tilts(
+            self.study.prior.space.constrain(np.array(points)), np.transpose(powers), shares
+        )
+        if not rare:
+            return Sampler(sources, tilts), 0.0
+        # Tilted rows come from the cells, and where the classes overlap these must be dense.
+        model, level = self.study.population.model, self._level
+        if not sources[0].counted and model.classes is not None:
+            level = {1: 9 if self.n == 1 else 4, 2: 5}.get(model.n_features, 3)
+            sources[0] = self._source(self.n, level, labeled=True)
+        old, new = (
+            log_moment(s.mass, s.log_ratio(tilts.thetas, s.x, s.y) * tilts.powers[0])[: len(rare)]
+            for s in (
+                sources[0],
+                self._source(self.n, level - 1 if level > 2 else level + 1, labeled=True),
+            )
+        )
+        self.covariance = _covariance(sources)
+        error = self.n * np.abs(old - new) @ chances / (self.rival_risk + self.scale)
+        return Sampler(sources, tilts), float(error)
+
+    def control(self, sample: Sample, hessian: Array | None, mean: Array | None = None) -> Array:
+        """The first-order risk of each data set, ½ δᵀ H δ with δ = gain · S, less its mean.
+
+        The mean is taken under the sampler's own measure, so that a test of the theory is not
+        circular. If H is random, `mean` is its expectation. None asks for the redundancy's
+        counterpart, ½ Sᵀ δ.
+        """
+        shift, vectors = sample.score * self.gain, self.study.information.vectors
+        spread = self.covariance * self.gain * self.gain[:, None]
+        if hessian is None:
+            return np.asarray((shift * sample.score).sum(1) - np.diag(spread) @ (1 / self.gain)) / 2
+        shift, spread = shift @ vectors.T, vectors @ spread @ vectors.T
+        expected = (spread * (hessian if mean is None else mean)).sum()
+        return np.asarray((shift @ hessian * shift).sum(1) - expected) / 2
+
+    def check_proper(self) -> None:
+        """Refuse a prior that leaves the posterior of a typical data set improper."""
+        if not self.study.prior.surely_proper:
+            sampler = Sampler(self.sources, None, scored=False)
+            data = sampler.data(sampler.draw(1, np.random.default_rng(0)), 0)
+            f = Objective(self.study.population.model, data, self.study.prior)
+            check_proper(f, climb(f, self.study.u[None]))
+
+
+def _covariance(sources: list[Source]) -> Array:
+    return np.asarray(sources[0].covariance + sources[1].covariance)

@@ -1,0 +1,90 @@
+"""The general engine: every learner is fitted anew to each training set."""
+
+import warnings
+from copy import copy
+
+import numpy as np
+
+from ..numerics.arrays import Array
+from .contenders import Contender, WarmBayes
+from .engine import Engine, Replicates
+from .experiment import Experiment
+from .sampler import Sampler
+from .testers import Tester
+
+
+class Refit(Engine):
+    """Any learners, on the same training sets. If `plain`, there is no tilt and no control."""
+
+    pilot, least, chunk, always_checks = 32, 96, 1, True
+
+    def __init__(
+        self, experiment: Experiment, contenders: list[Contender], *, plain: bool = False
+    ) -> None:
+        self.experiment, self.contenders, self._plain = experiment, contenders, plain
+        self._effort, self.error = 1, 0.0
+        study = experiment.study
+        if plain:
+            self.sampler = Sampler(experiment.sources, None, scored=False)
+        else:
+            self.sampler, error = experiment.sampler(spread=False)
+            self.error = error + experiment.rule_error
+        self._level = 0
+        if study.loss and study.exact:  # refine the tester until its Hessian stops moving
+            vectors = study.information.vectors * np.sqrt(experiment.gain)
+            for self._level in range(4):  # noqa: B020
+                old, new = (
+                    (study.tester(k).hessian @ vectors * vectors).sum()
+                    for k in (self._level, self._level + 1)
+                )
+                if (gap := abs(old - new) / (new or 1.0)) < 3e-4 or len(
+                    study.tester(self._level + 1).x
+                ) > 4096:
+                    break
+            self._level += study.tester(self._level + 1).y.size < 600  # when it costs little
+            self.error += gap
+        elif study.loss and not plain:
+            self.error += study.hessian[1]
+        if len(study.u) <= 4:  # few directions make the risk skewed, and these fits are quick
+            self.pilot, self.least = 64, 256
+        rows = sum(len(s.x) if s.counted else s.size for s in self.sampler.sources)
+        self.seconds = len(contenders) * (4e-3 + 2e-8 * (rows + 2000) * (100 + len(study.u) ** 2))
+
+    def finer(self) -> "Refit | None":
+        if self._effort >= 16 or not any(isinstance(c, WarmBayes) for c in self.contenders):
+            return None
+        engine = copy(self)
+        engine._effort, engine.seconds = 4 * self._effort, 2.5 * self.seconds
+        return engine
+
+    def run(self, count: int, rng: np.random.Generator, *, check: bool) -> Replicates:
+        experiment, study = self.experiment, self.experiment.study
+        # The learners' randomness is kept apart, so that the data does not depend on who learns.
+        seed, sample = int(rng.integers(2**62)), self.sampler.draw(count, rng)
+        testers: list[Tester] = []
+        if study.loss:
+            testers = [study.tester(self._level)] if study.exact else study.random_testers(rng)
+        data, messages, scores = self.sampler.data(sample, 0), [], []
+        for index, contender in enumerate(self.contenders):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                try:
+                    score = contender.score(
+                        experiment, data, testers, self._effort, np.random.default_rng(seed)
+                    )
+                    if np.isnan(score[0]):
+                        raise ValueError("the predictions hold NaN")
+                except (ValueError, ArithmeticError, RuntimeError) as error:
+                    if not contender.may_fail:
+                        raise
+                    score = np.nan, 0.0
+                    messages.append((index, True, f"{type(error).__name__}: {error}"))
+            messages += [(index, False, str(warning.message)) for warning in caught[:1]]
+            scores.append(score)
+        controls: Array = np.zeros((1, 0))
+        if not self._plain:
+            hessian = np.sum([tester.hessian for tester in testers], 0) if testers else None
+            mean = study.hessian[0] if testers and not study.exact else None
+            controls = experiment.control(sample, hessian, mean)[:, None]
+        values, doubt = np.transpose(scores)[:, None]
+        return Replicates(values, sample.weight, controls, doubt, messages)

@@ -1,0 +1,93 @@
+"""`Study`: what a simulation knows before it is given the sizes n and m."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..constants.first_order import FirstOrder
+from ..fisher.boundary import Sweep
+from ..fisher.hessian import loss_hessian
+from ..fisher.information import FisherInformation, information_of
+from ..fisher.population import Population
+from ..learners.priors import Prior
+from ..losses.base import Loss
+from ..models.base import Nodes
+from ..numerics.arrays import Array
+from .testers import LineTester, RuleTester, Tester
+
+_TEST_POINTS, _TEST_LINES = 512, 48
+
+
+@dataclass
+class Study:
+    """A population, a prior, and the `loss` whose risk is wanted; None asks for the redundancy."""
+
+    population: Population
+    prior: Prior
+    loss: Loss | None
+
+    def __post_init__(self) -> None:
+        self._testers: dict[int, Tester] = {}
+        self._sweep = Sweep(self.population)
+
+    @property
+    def quantity(self) -> str:
+        if self.loss is None:
+            return "redundancy"
+        return f"excess {self.loss.name.replace('zero_one', '0-1')} risk"
+
+    @cached_property
+    def information(self) -> FisherInformation:
+        return information_of(self.population)
+
+    @cached_property
+    def first_order(self) -> FirstOrder:
+        if self.loss is None:
+            return FirstOrder.of_log_loss(self.information)
+        return FirstOrder.of(self.population, self.loss, self.information)
+
+    @cached_property
+    def u(self) -> Array:
+        """The true θ, in the prior's coordinates."""
+        return self.prior.space.unconstrain(self.population.theta)
+
+    @property
+    def _by_lines(self) -> bool:
+        return not (self.loss is None or self.loss.smooth or self.population.model.discrete.all())
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether one fixed tester integrates the risk. If not, each replicate draws its own."""
+        if self._by_lines:
+            return self.population.model.n_features == 1
+        rule = self.population.rule(0)
+        return rule.exact and len(rule.x) <= 4096
+
+    def tester(self, level: int) -> Tester:
+        """The fixed tester, if `exact`; a higher level is finer."""
+        assert self.loss is not None
+        if level not in self._testers:
+            self._testers[level] = (
+                LineTester(*self._sweep.lines(level))
+                if self._by_lines
+                else RuleTester(self.population, self.loss, self.population.rule(level))
+            )
+        return self._testers[level]
+
+    def random_testers(self, rng: np.random.Generator) -> list[Tester]:
+        """Testers at random points, whose risks sum to an unbiased estimate of the risk."""
+        assert self.loss is not None
+        population = self.population
+        count = _TEST_LINES if self._by_lines else _TEST_POINTS
+        x, _ = population.model.generate(population.theta, count, rng)
+        mass = np.full(count, 1 / count)
+        if self._by_lines:
+            return [LineTester(lines) for lines in self._sweep.through(x, mass)]
+        return [RuleTester(population, self.loss, population.on(Nodes(x, mass), 1))]
+
+    @cached_property
+    def hessian(self) -> tuple[Array, float]:
+        """The mean of the random testers' Hessians, by quadrature, and its relative error."""
+        assert self.loss is not None
+        return loss_hessian(self.population, self.loss, self.information)

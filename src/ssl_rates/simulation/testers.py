@@ -1,0 +1,111 @@
+"""The excess risk of fitted predictors, with the test point integrated out.
+
+A tester names the features `x` and labels `y` at which it wants log Q(y | x). It takes them for
+many predictors at once, as (labels, predictors, points).
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from ..fisher.boundary import Lines, cross
+from ..fisher.hessian import rule_hessian
+from ..fisher.population import Population, Rule
+from ..losses.base import Loss
+from ..numerics.arrays import Array
+from ..numerics.quadrature import panel_rule
+
+Between: TypeAlias = Callable[[Array, Array], Array]
+"""``between(predictor, x)`` gives class scores (classes, points), each point by its own predictor."""
+
+
+class RuleTester:
+    """Sums the regret over the nodes of a rule."""
+
+    def __init__(self, population: Population, loss: Loss, rule: Rule) -> None:
+        self.population, self.loss, self.rule = population, loss, rule
+        self.x, self.y = rule.x, rule.y
+        self._log_width = np.zeros(1)  # of a real label's node, which turns a density into a mass
+        if population.model.classes is None:
+            model, thetas = population.model, population.thetas
+            x, y, _ = rule.cells
+            log_density = model.log_joint(thetas, x, y).reshape(rule.y.shape)
+            log_width = rule.log_p - log_density + model.log_marginal(thetas, rule.x)
+            self._log_width = np.where(np.isfinite(log_width), log_width, -np.inf)[:, None]
+
+    @cached_property
+    def hessian(self) -> Array:
+        if not self.loss.smooth:
+            return np.zeros((self.population.model.space.size,) * 2)
+        return rule_hessian(self.population, self.loss, self.rule)
+
+    def decide(self, log_q: Array) -> Array:
+        return self.loss.decide(log_q + self._log_width, self.y[:, None])
+
+    def risk(self, decision: Array, between: Between) -> Array:
+        regret = self.loss.regret(self.rule.log_p[:, None], decision, self.y[:, None])
+        return np.asarray(regret @ self.rule.mass)
+
+
+class LineTester:
+    """Integrates the 0-1 regret along lines, solving for each predictor's own boundary."""
+
+    def __init__(self, lines: Lines) -> None:
+        self.lines = lines
+        # Cut the lines at the true boundary too, so that one class is best within each cell.
+        count, (on, at, *_) = len(lines.origin), lines.crossings
+        line = np.r_[np.repeat(np.arange(count), len(lines.stops)), on]
+        t = np.r_[np.tile(lines.stops, count), at]
+        order = np.lexsort((t, line))
+        line, t = line[order], t[order]
+        start = np.flatnonzero(line[1:] == line[:-1])
+        mass = self._mass(line[start], t[start], t[start + 1])
+        overlap = np.sort(mass, 0)[:-1].sum()
+        held = mass.sum(0) > overlap * (1e-12 if count == 1 else 1e-8)
+        start, mass = start[held], mass[:, held]
+        points, ends = np.unique([start, start + 1], return_inverse=True)
+        self._left, self._right = ends.reshape(2, -1)
+        self._line, self._t = line[points], t[points]
+        self._best, self._regret = mass.argmax(0), mass.max(0) - mass
+        self.x = lines.points(self._line, self._t)
+        self.y = np.broadcast_to(np.arange(len(mass))[:, None], (len(mass), len(self.x)))
+
+    def _mass(self, line: Array, low: Array, high: Array) -> Array:
+        """Each class's mass between `low` and `high`, as (classes, cells)."""
+        t, width = panel_rule(low, high, 4)
+        weight = width * self.lines.share(line[:, None], t)
+        return np.asarray((np.exp(self.lines.log_table(line[:, None], t)) * weight).sum(-1))
+
+    @cached_property
+    def hessian(self) -> Array:
+        return self.lines.hessian()
+
+    def decide(self, log_q: Array) -> Array:
+        return log_q
+
+    def risk(self, decision: Array, between: Between) -> Array:
+        chosen = decision.argmax(0)
+        left, right = chosen[:, self._left], chosen[:, self._right]
+        whole = np.where(left == right, self._regret[left, np.arange(left.shape[1])], 0.0).sum(1)
+        predictor, cell = np.nonzero(left != right)
+        if not len(cell):
+            return np.asarray(whole)
+        a, b = self._left[cell], self._right[cell]
+        line, low, high = self._line[a], self._t[a], self._t[b]
+        t, first, second = cross(
+            lambda i, t: between(predictor[i], self.lines.points(line[i], t)),
+            low,
+            high,
+            np.stack([decision[:, predictor, a], decision[:, predictor, b]]),
+        )
+        label, best = np.r_[first, second], np.tile(self._best[cell], 2)
+        wrong = np.flatnonzero(label != best)
+        mass = self._mass(np.tile(line, 2)[wrong], np.r_[low, t][wrong], np.r_[t, high][wrong])
+        every = np.arange(len(wrong))
+        regret = mass[best[wrong], every] - mass[label[wrong], every]
+        return np.asarray(whole + np.bincount(np.tile(predictor, 2)[wrong], regret, len(whole)))
+
+
+Tester: TypeAlias = RuleTester | LineTester
