@@ -7,7 +7,7 @@ squarely it crosses, so that no line that grazes the boundary counts.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -54,8 +54,16 @@ class Lines:
 
     def log_table(self, line: Array, t: Array) -> Array:
         """log p(x, k), with classes in front."""
-        table = _log_table(self.population, self.points(line, t))
-        return table.reshape(len(table), *np.broadcast_shapes(line.shape, t.shape))
+        line, t = np.broadcast_arrays(line, t)
+        flat_line, flat_t = line.ravel(), t.ravel()
+        parts = blocks(line.size, self.origin.shape[1], size=2**19)
+        table = np.hstack(
+            [_log_table(self.population, self.points(flat_line[i], flat_t[i])) for i in parts]
+        )
+        return table.reshape(len(table), *line.shape)
+
+    def _log_table_among(self, lines: Array, index: Array, t: Array) -> Array:
+        return self.log_table(lines[index], t)
 
     def share(self, line: Array, t: Array) -> Array:
         """The weight of each point: its line's, times this direction's part of the work."""
@@ -75,9 +83,7 @@ class Lines:
         low, high = self.stops[stop], self.stops[stop + 1]
         found = [(line[:0], low[:0], line[:0], line[:0], low[:0])]
         while len(line) and len(found) <= len(table):
-            t, first, second = cross(
-                lambda i, t, on=line: self.log_table(on[i], t), low, high, ends
-            )
+            t, first, second = cross(partial(self._log_table_among, line), low, high, ends)
             # A third class that is likelier still at the crossing splits it in two.
             there = self.log_table(line, t)
             split = there.max(0) > there[[first, second], np.arange(len(t))].max(0) + 1e-9

@@ -28,14 +28,19 @@ def loss_hessian(
             return rule_hessian(population, loss, rule), population.cost(rule)
         parts = sweep.lines(level)
         points = sum(len(part.origin) * len(part.stops) for part in parts)
-        total = np.sum([part.hessian() for part in parts], 0)
+        total = sum((part.hessian() for part in parts), np.zeros((size, size)))
         return total, points * 3e-8 * len(model.labels) * (model.n_features + 2)
 
     def distance(new: Array, old: Array) -> float:
         along = ((np.array([new, old]) @ information.vectors) * information.vectors).sum(1)
-        return float(np.abs(along[0] - along[1]).sum() / (along[0].sum() or 1.0))
+        # Every risk is a sum over the directions, in which independent errors partly cancel.
+        change = along[0] - along[1]
+        drift = np.abs(np.cumsum(change)).max() + np.linalg.norm(change)
+        return float(min(drift, np.abs(change).sum()) / (along[0].sum() or 1.0))
 
-    return refine(compute, distance)
+    hessian, error = refine(compute, distance)
+    # Where three classes meet the boundary has a kink, and a level gains little on the last.
+    return hessian, error * (1 if loss.smooth or len(model.labels) == 2 else 3)
 
 
 def rule_hessian(population: Population, loss: Loss, rule: Rule) -> Array:

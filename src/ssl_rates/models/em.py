@@ -80,18 +80,18 @@ def best_peak(problem: Problem, starts: Iterable[Array]) -> tuple[Array, bool]:
 
 def climb(problem: Problem, natural: Array) -> tuple[Array, float, bool]:
     """Return the statistics at a local maximum, its value, and whether it was reached."""
-    # The distance left is about the EM step over the least share of information, and labels
-    # keep that share above their own.
-    tolerance = (1e-7 * max(problem.labeled_share, 1e-4)) ** 2
+    # The distance left is at most about the EM step over the least share of information, and
+    # labels keep that share above their own.
+    share = max(problem.labeled_share, 1e-9)
     memory: deque[tuple[Array, Array, Array, float]] = deque(maxlen=12)
     statistics = _expect(problem, natural)[1]
-    here = _visit(problem, statistics, problem.natural(statistics))
-    least, idle = np.inf, 0
+    here, idle = _visit(problem, statistics, problem.natural(statistics)), 0
     for turn in range(_MAX_STEPS):
-        size = abs(np.vdot(here.step, here.gradient))
-        least, idle = min(least, size), idle + 1 if least <= size < 1e-16 else 0
-        if size < tolerance or idle > 20:  # the second is the floor that rounding sets
+        step = abs(np.vdot(here.step, here.gradient)) ** 0.5
+        if step < max(1e-6 * share, 1e-14):
             return here.statistics + here.step, here.value, True
+        if idle > 12:  # rounding has the upper hand
+            return here.statistics + here.step, here.value, bool(step < 1e-3 * share)
         there = _search(problem, here, _direction(here, memory)) if turn >= _PLAIN_STEPS else None
         if there is None:
             memory.clear()
@@ -99,7 +99,7 @@ def climb(problem: Problem, natural: Array) -> tuple[Array, float, bool]:
         move, change = there.statistics - here.statistics, here.gradient - there.gradient
         if (bend := float(np.vdot(move, change))) > 0:
             memory.append((move, change, here.step - there.step, bend))
-        here = there
+        here, idle = there, idle + 1 if step < 1e-8 and np.vdot(move, move) < 1e-20 else 0
     return here.statistics + here.step, here.value, False
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..numerics.arrays import Array, blocks, quiet
+from ..numerics.arrays import Array, quiet
 from ..numerics.checks import size as whole
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
 from .base import Family, Nodes
@@ -115,14 +115,7 @@ class GaussianMixture(Family):
 
     @quiet
     def log_marginal(self, thetas: Thetas, x: Array) -> Array:
-        normals, out = self._normals(thetas), np.empty((thetas.count, len(x)))
-        for part in blocks(len(x), thetas.count * self.n_classes):
-            table = normals.table(x[part])
-            top = table.max(0, initial=-1e308)
-            table -= top
-            total = np.exp(table, out=table).sum(0)
-            np.add(np.log(total, out=total), top, out=out[:, part])
-        return out
+        return self._normals(thetas).marginal(x)
 
     @quiet
     def default_log_prior(self, name: str, u: Array) -> Array:

@@ -29,6 +29,7 @@ from .space import Theta, Thetas, block_diagonal
 from .spread import check_columns, spread
 
 _PRIOR_SCALE = 2.5  # in log odds, and in log odds per standard deviation
+_WAY_OUT = "label more rows, drop features, or use BayesMixture"
 
 
 class LogisticModel(Family):
@@ -81,7 +82,7 @@ class LogisticModel(Family):
         odds = _odds(thetas, x)
         likelier = self.log_marginal(thetas, x) - np.log1p(np.exp(-np.abs(odds)))
         table = np.array([likelier - np.maximum(odds, 0), likelier + np.minimum(odds, 0)])
-        return np.fmax(table, -np.inf, out=table)
+        return np.asarray(np.fmax(table, -np.inf, out=table))
 
     @quiet
     def log_joint(self, thetas: Thetas, x: Array, y: Array) -> Array:
@@ -132,7 +133,7 @@ class LogisticModel(Family):
             return None
         frame, root = inverse_root(theta["covariance"]), np.linalg.cholesky(theta["covariance"])
         forth, back = (
-            block_diag(a, congruence(a), 1.0, b.T) for a, b in ((frame, root), (root, frame))
+            block_diag(a, congruence(a), [1.0], b.T) for a, b in ((frame, root), (root, frame))
         )
         values = np.zeros(self._p), np.eye(self._p), theta["log_odds"], theta["coefficients"] @ root
         return dict(zip(self.bounds, values, strict=True)), forth, back
@@ -199,7 +200,12 @@ def _odds(thetas: Thetas, x: Array) -> Array:
 def _regress(signed: Array, weight: Array) -> tuple[Array, bool]:
     """Maximize Σ weight log σ(signed · β) by Newton's method with step halving."""
     beta, margin = np.zeros(signed.shape[1]), np.zeros(len(signed))
-    for _ in range(100 if len(signed) > len(beta) else 0):
+    if len(signed) <= len(beta):
+        raise Degenerate(
+            f"too few labeled rows: a hyperplane separates any {len(signed)} rows of "
+            f"{len(beta) - 1} features; {_WAY_OUT}"
+        )
+    for _ in range(100):
         miss = expit(-margin)
         bend = (signed.T * (weight * miss * expit(margin))) @ signed
         root = inverse_root(bend)
@@ -209,15 +215,12 @@ def _regress(signed: Array, weight: Array) -> tuple[Array, bool]:
             return beta + step, True
         # A direction that worsens no row's margin can be followed for ever.
         if not (change.min() < -1e-9 * change.max() and margin.min() <= 0):
-            break
+            raise Degenerate(
+                "a hyperplane separates the labeled classes, so the likelihood has no maximum; "
+                + _WAY_OUT
+            )
         floor = weight @ log_expit(margin) - 1e-14
         while weight @ log_expit(margin + change) < floor:
             step, change = step / 2, change / 2
         beta, margin = beta + step, margin + change
-    else:
-        if len(signed) > len(beta):
-            return beta, False
-    raise Degenerate(
-        "a hyperplane separates the labeled classes, so the likelihood has no maximum; "
-        "label more rows, drop features, or use BayesMixture"
-    )
+    return beta, False

@@ -87,8 +87,8 @@ class Normals:
         self.log_peak = log_weight + log_det(root) - self.width / 2 * _LOG_2PI
         self.mean, self.root = mean[..., None], np.broadcast_to(root, (*mean.shape, q))
         sound = np.isfinite(self.log_peak + mean.sum((2, 3)) + root.sum((2, 3, 4))).all(0)
-        self.direct, self.natural = np.flatnonzero(sound), None
-        self.lost = np.flatnonzero(~sound)
+        self.direct, self.lost = np.flatnonzero(sound), np.flatnonzero(~sound)
+        self.natural: Array | None = None
         if len(self.direct) > 3 + q // 2:
             self._expand(covariance, sound)
 
@@ -132,6 +132,21 @@ class Normals:
             z = times(self.root[chosen], x - self.mean[chosen])
             square = np.einsum("kgbqr,kgbqr->kgr", z, z)
             out[:, chosen[1]] = np.fmax(self.log_peak[chosen][..., None] - 0.5 * square, -np.inf)
+
+    def marginal(self, x: Array) -> Array:
+        """The log of the mixture's density, as (thetas, rows)."""
+        out = np.empty((self.log_peak.shape[1], len(x)))
+        for part in blocks(len(x), self.log_peak.size):
+            table = self.table(x[part])
+            top = table.max(0, initial=-1e308)
+            if len(table) == 2:  # the larger term is 1, which saves a third of the time
+                total = np.minimum(table[0], table[1], out=table[0])
+                np.exp(np.subtract(total, top, out=total), out=total)
+                total += top > -1e308
+            else:
+                total = np.exp(np.subtract(table, top, out=table), out=table).sum(0)
+            np.add(np.log(total, out=total), top, out=out[:, part])
+        return out
 
     def joint(self, x: Array, y: Array) -> Array:
         """The entry of `table` for each row's own class, as (thetas, rows)."""

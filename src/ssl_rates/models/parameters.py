@@ -116,7 +116,7 @@ class Interval(Parameter):
         """The log derivative of `forward`."""
         if self.finite_ends == 2:
             return np.asarray(np.log(self.high - self.low) + log_expit(u) + log_expit(-u))
-        return u * (int(self.low > -np.inf) - int(self.high < np.inf))
+        return np.asarray(u * (int(self.low > -np.inf) - int(self.high < np.inf)))
 
     def constrain(self, u: Array) -> Array:
         return self.forward(u).reshape(u.shape[:-1] + self.shape)

@@ -45,11 +45,11 @@ def check_columns(
     variance = covariance.diagonal(0, 1, 2).ravel()
     if not np.isfinite(variance).all():
         raise ValueError(
-            f"column {columns[np.isfinite(variance).argmin()]} is too large to square; rescale it"
+            f"column {columns[int(np.isfinite(variance).argmin())]} is too large to square; rescale it"
         )
     if not variance.all():
         raise Degenerate(
-            f"column {columns[variance.argmin()]} is constant{where}, so a normal likelihood is "
+            f"column {columns[int(variance.argmin())]} is constant{where}, so a normal likelihood is "
             "unbounded; drop the column"
         )
     if diagonal or data.rows < 4:
