@@ -91,8 +91,9 @@ def test_stopping_short_is_reported(monkeypatch):
     assert not model.maximize(training_set(model, gap=0.5))[1]
 
 
-def test_rows_too_many_to_cache_give_the_same_fit(monkeypatch):
-    model = sr.GaussianMixture(2, 3, "full")
+@pytest.mark.parametrize("kind", ["diag", "full"])
+def test_rows_too_many_to_cache_give_the_same_fit(monkeypatch, kind):
+    model = sr.GaussianMixture(2, 3, kind)
     data = training_set(model, m=8000)
     cached, _ = model.maximize(data)
     monkeypatch.setattr(gaussian_em, "_CACHED", 0)

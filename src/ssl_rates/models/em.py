@@ -15,7 +15,6 @@ import scipy
 
 from ..numerics.arrays import Array
 
-_PLAIN_STEPS = 3
 _MAX_STEPS = 1000
 
 
@@ -29,8 +28,8 @@ class Problem(Protocol):
     def natural(self, statistics: Array) -> Array:
         """The M-step, as natural parameters. Raises `Degenerate` if there are none."""
 
-    def unlabeled(self) -> Iterator[tuple[Array, Array]]:
-        """Blocks of unlabeled rows: their terms, as (terms, rows), and their weights."""
+    def unlabeled(self, natural: Array) -> Iterator[tuple[float, Array]]:
+        """For each block of unlabeled rows, its log-likelihood and its expected statistics."""
 
 
 class Degenerate(ValueError):
@@ -88,11 +87,14 @@ def climb(problem: Problem, natural: Array) -> tuple[Array, float, bool]:
     here, idle = _visit(problem, statistics, problem.natural(statistics)), 0
     for turn in range(_MAX_STEPS):
         step = abs(np.vdot(here.step, here.gradient)) ** 0.5
-        if step < max(1e-6 * share, 1e-14):
+        direction = _direction(here, memory)
+        # The quasi-Newton step is a sharper estimate of that distance, but not a safe one.
+        near = step < 1e-4 * share and np.vdot(direction, direction) < 1e-12
+        if near or step < max(1e-6 * share, 1e-14):
             return here.statistics + here.step, here.value, True
         if idle > 12:  # rounding has the upper hand
             return here.statistics + here.step, here.value, bool(step < 1e-3 * share)
-        there = _search(problem, here, _direction(here, memory)) if turn >= _PLAIN_STEPS else None
+        there = _search(problem, here, direction) if turn else None
         if there is None:
             memory.clear()
             there = _visit(problem, here.statistics + here.step, here.following)
@@ -147,12 +149,16 @@ def _search(problem: Problem, here: Point, direction: Array) -> Point | None:
 def _expect(problem: Problem, natural: Array) -> tuple[float, Array]:
     """The E-step: the log-likelihood and the expected statistics."""
     value, statistics = float(np.vdot(natural, problem.labeled)), problem.labeled.copy()
-    for terms, weight in problem.unlabeled():
-        table = natural @ terms
-        top = table.max(0)
-        table -= top
-        total = np.exp(table, out=table).sum(0)
-        table *= weight / total
-        value += float((np.log(total) + top) @ weight)
-        statistics += table @ terms.T
+    for part, sums in problem.unlabeled(natural):
+        value += part
+        statistics += sums
     return value, statistics
+
+
+def share_out(table: Array, weight: Array) -> float:
+    """Turn log p(x, k) into weight × p(k | x), in place, and return the log-likelihood."""
+    top = table.max(0)
+    table -= top
+    total = np.exp(table, out=table).sum(0)
+    table *= weight / total
+    return float((np.log(total) + top) @ weight)

@@ -1,12 +1,13 @@
 """Maximum likelihood for normal classes."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from ..numerics.arrays import Array, blocks
 from .data import Data
-from .em import Degenerate, best_peak, climb, require_classes
+from .em import Degenerate, best_peak, climb, require_classes, share_out
 from .normal import coefficients, inverse_root, log_det, monomials, pairs, times
 from .spread import check_columns, spread
 
@@ -45,21 +46,51 @@ class GaussianLikelihood:
         for part in blocks(len(data.x), self.width):
             member = (data.y[part] == np.arange(classes)[:, None]) * data.weight[part] / self.total
             self.labeled += member @ self._features(self._whiten(data.x[part])).T
+        # Many rows keep only 1 and z, so that memory stays near the size of the data.
         self.kept = self.tied or len(data.x_unlabeled) * self.width <= _CACHED
         self.parts = []
-        for part in blocks(len(data.x_unlabeled), self.width, size=2**16):
+        for part in blocks(len(data.x_unlabeled), classes * (1 + self.p), size=2**16):
             z = self._whiten(data.x_unlabeled[part])
             weight = data.weight_unlabeled[part] / self.total
-            self.parts.append((self._features(z) if self.kept else z, weight))
+            self.parts.append((self._features(z) if self.kept else _linear(z), weight))
 
     def _whiten(self, x: Array) -> Array:
         return times(self.frame, (x - self.center).T.reshape(*self.shape, len(x)))
 
     def _features(self, z: Array) -> Array:
-        return np.vstack([np.ones(z.shape[-1]), z[0]]) if self.tied else monomials(z)
+        return _linear(z) if self.tied else monomials(z)
 
-    def unlabeled(self) -> Iterator[tuple[Array, Array]]:
-        return ((z if self.kept else self._features(z), weight) for z, weight in self.parts)
+    def unlabeled(self, natural: Array) -> Iterator[tuple[float, Array]]:
+        if not self.kept and self.shape[1] > 1:
+            yield self._by_quadratic_forms(natural)
+            return
+        for stored, weight in self.parts:
+            terms = stored if self.kept else monomials(stored[1:, None])
+            table = natural @ terms
+            yield share_out(table, weight), table @ terms.T
+
+    def _by_quadratic_forms(self, natural: Array) -> tuple[float, Array]:
+        """`unlabeled`, without forming the monomials of every row."""
+        size, (i, j, _) = 1 + self.p, pairs(self.p)
+        i, j = np.r_[np.arange(size), 1 + i], np.r_[np.zeros(size, int), 1 + j]
+        # The class with the mildest coefficients serves as the base, and gets what others leave.
+        base = int(np.abs(natural).max(1).argmin())
+        others = np.delete(np.arange(self.classes), base)
+        forms = np.zeros((len(others), size, size))
+        forms[:, i, j] = natural[others] - natural[base]
+        value, sums = natural[base] @ self._gram[i, j], np.zeros(forms.shape)
+        for terms, weight in self.parts:
+            work = (forms.reshape(-1, size) @ terms).reshape(len(others), size, -1)
+            table = np.zeros((self.classes, len(weight)))
+            np.einsum("kir,ir->kr", work, terms, out=table[1:])
+            value += share_out(table, weight)
+            np.multiply(table[1:, None], terms, out=work)
+            sums += (work.reshape(-1, len(weight)) @ terms.T).reshape(forms.shape)
+        return float(value), np.insert(sums, base, self._gram - sums.sum(0), 0)[:, i, j]
+
+    @cached_property
+    def _gram(self) -> Array:
+        return np.asarray(sum((terms * weight) @ terms.T for terms, weight in self.parts))
 
     def moments(self, statistics: Array) -> tuple[Array, Array, Array]:
         """The weights, means and covariances in the frame."""
@@ -151,3 +182,8 @@ class GaussianLikelihood:
                 gaps = np.square(pool[:, None] - mean[placed]).sum((2, 3)).min(1, initial=1e6)
                 mean[k], placed[k] = pool[(gaps / rng.exponential(size=len(gaps))).argmax()], True
             yield self._natural(weights, mean, root)
+
+
+def _linear(z: Array) -> Array:
+    """The `monomials` of degree up to 1."""
+    return np.vstack([np.ones(z.shape[-1]), *z])

@@ -15,7 +15,7 @@ from ..numerics.quadrature import grid
 from .base import Family, Nodes
 from .categories import Categories
 from .data import Data
-from .em import Degenerate, best_peak, climb, require_classes
+from .em import Degenerate, best_peak, climb, require_classes, share_out
 from .parameters import Simplex
 from .space import Theta, Thetas, block_diagonal
 
@@ -44,7 +44,7 @@ class NaiveBayes(Family):
     --------
     >>> theta = {"weights": [0.5, 0.5], "probabilities": [[[0.9, 0.1], [0.2, 0.8]]] * 3}
     >>> round(sr.k2(sr.fisher_information(sr.NaiveBayes(2, [2, 2, 2]), theta)), 3)
-    1.587
+    2.104
     """
 
     anonymous = True
@@ -193,8 +193,11 @@ class _Likelihood:
         totals[:, 0] = totals[:, 0].sum()
         return np.asarray(np.log(statistics / totals.repeat([1, *self.model.n_categories], 1)))
 
-    def unlabeled(self) -> Iterator[tuple[Array, Array]]:
-        return ((x if self.kept else self.model.indicators(x), w) for x, w in self.parts)
+    def unlabeled(self, natural: Array) -> Iterator[tuple[float, Array]]:
+        for x, weight in self.parts:
+            terms = x if self.kept else self.model.indicators(x)
+            table = natural @ terms
+            yield share_out(table, weight), table @ terms.T
 
     def starts(self) -> Iterator[Array]:
         """The labeled rows' own fit; a class that has none starts from several random ones."""

@@ -93,6 +93,7 @@ class Normals:
             self._expand(covariance, sound)
 
     def _expand(self, covariance: Array, sound: Array) -> None:
+        """Set the frame by the θ of most central rank, and the coefficients of all θ near it."""
         some = self.direct[:: 1 + len(self.direct) // 32]
         marks = np.vstack(
             [self.log_peak[:, some], *self.mean[:, some].reshape(-1, len(some), self.width).mT]

@@ -7,7 +7,7 @@ leading batch axes.
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import log, prod
 from typing import Any
 
 import numpy as np
@@ -133,7 +133,7 @@ class Interval(Parameter):
     def default_log_prior(self, u: Array) -> Array:
         """Uniform if bounded. Else flat in u over so wide a range that units do not matter."""
         if self.finite_ends == 2:
-            return self.log_jacobian(u) - prod(self.shape) * np.log(self.high - self.low)
+            return self.log_jacobian(u) - prod(self.shape) * log(self.high - self.low)
         return flat_top(u, 60.0 if self.finite_ends else 1e12)
 
 

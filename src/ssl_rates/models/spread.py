@@ -44,13 +44,12 @@ def check_columns(
     covariance = spread(data, diagonal=diagonal)[1]
     variance = covariance.diagonal(0, 1, 2).ravel()
     if not np.isfinite(variance).all():
-        raise ValueError(
-            f"column {columns[int(np.isfinite(variance).argmin())]} is too large to square; rescale it"
-        )
+        name = columns[int(np.isfinite(variance).argmin())]
+        raise ValueError(f"column {name} is too large to square; rescale it")
     if not variance.all():
         raise Degenerate(
-            f"column {columns[int(variance.argmin())]} is constant{where}, so a normal likelihood is "
-            "unbounded; drop the column"
+            f"column {columns[int(variance.argmin())]} is constant{where}, so a normal "
+            "likelihood is unbounded; drop the column"
         )
     if diagonal or data.rows < 4:
         return
