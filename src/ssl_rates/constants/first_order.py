@@ -31,6 +31,9 @@ class FirstOrder:
     def of(
         cls, population: Population, loss: Loss, information: FisherInformation | None = None
     ) -> "FirstOrder":
+        given = information is not None and isinstance(loss, LogLoss)
+        if not given and (standard := population.model.standardize(population.theta)):
+            return cls.of(Population(population.model, standard[0]), loss)
         information = information or information_of(population)
         if isinstance(loss, LogLoss):
             return cls.of_log_loss(information)

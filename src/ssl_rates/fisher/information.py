@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..models.base import Model
+from ..models.discriminant import LinearOdds
 from ..numerics.arrays import Array, quiet
 from ..numerics.checks import numbers
 from ..numerics.tables import Table
@@ -71,9 +72,18 @@ class FisherInformation(Table):
             )
         self.spectrum = np.where(values < rounding, 0, np.where(values > 1 - rounding, 1, values))
         self.error = max(error, rounding)
-        vectors = frame @ vectors
+        self._orient(frame @ vectors)
+
+    def _orient(self, vectors: Array) -> None:
+        size = len(vectors)
         self._leading = np.abs(vectors * np.sqrt(np.diag(self.joint))[:, None]).argmax(0)
         self.vectors = vectors * np.sign(vectors[self._leading, np.arange(size)]) + 0.0
+
+    def restate(self, forth: Array, back: Array) -> None:
+        """Change to the parameters from which `forth` is the Jacobian to the present ones."""
+        joint, marginal = forth.T @ self.joint @ forth, forth.T @ self.marginal @ forth
+        self.joint, self.marginal = (joint + joint.T) / 2, (marginal + marginal.T) / 2
+        self._orient(back @ self.vectors)
 
     @property
     def directions(self) -> dict[str, Array]:
@@ -149,7 +159,11 @@ def fisher_information(model: Model, theta: Any, *, closed_form: bool = True) ->
 
 def information_of(population: Population, *, closed_form: bool = True) -> FisherInformation:
     """`fisher_information`, for a population that has been examined."""
-    names = population.model.space.names
+    model, names = population.model, population.model.space.names
+    if standard := model.standardize(population.theta):
+        result = information_of(Population(model, standard[0]), closed_form=closed_form)
+        result.restate(*standard[1:])
+        return result
     if closed_form and (known := population.model.information(population.theta)):
         return FisherInformation(*known, names=names, error=1e-12)
 
@@ -159,7 +173,29 @@ def information_of(population: Population, *, closed_form: bool = True) -> Fishe
 
     def distance(new: Array, old: Array) -> float:
         frame, _ = whitener(new[0], names)
-        return float(np.abs(np.linalg.eigvalsh(frame.T @ (new - old) @ frame)).max())
+        if len(names) <= 30:
+            return float(np.abs(np.linalg.eigvalsh(frame.T @ (new - old) @ frame)).max())
+        # Among many parameters the worst direction is far noisier than any constant.
+        frames = frame, whitener(old[0], names)[0]
+        a, b = (np.linalg.eigvalsh(w.T @ m[1] @ w) for w, m in zip(frames, (new, old), strict=True))
+        return float(max(np.abs(a - b).max(), np.abs(a - b).sum() / max((1 - a).sum(), 1e-3)))
+
+    if closed_form and isinstance(model, LinearOdds):
+        odds, exact = (
+            model.discriminant(population.theta),
+            model.joint_information(population.thetas),
+        )
+        if odds and exact is not None:
+
+            def subtract(level: int) -> tuple[Array, float]:
+                missing, cost = odds.missing_information(level)
+                return np.array([exact[0], exact[0] - missing]), cost
+
+            both, error = refine(subtract, distance)
+            result = FisherInformation(*both, names=names, error=10 * error)
+            if result.spectrum[0] > 10 * error:  # else the difference has lost a small share
+                result.error = error
+                return result
 
     (joint, marginal), error = refine(compute, distance)
     if not population.model.trusted:

@@ -14,7 +14,7 @@ from ..models.data import Data
 from ..numerics.arrays import Array, Seed, quiet
 from ..numerics.checks import warn
 from ..numerics.integration import Cloud, Integral, by_lattice, by_sampling
-from ..numerics.modes import Mode
+from ..numerics.modes import Mode, settle
 from .base import Learner
 from .predictive import Predictive
 from .priors import Prior
@@ -108,6 +108,8 @@ class BayesMixture(Learner):
             return f(u) + offset
 
         integral = by_lattice(shifted, modes, 1e-9, np.clip(2e7 / rows, 2500, 1e5))
+        if integral is None or integral.error > _TOLERANCE / 2:
+            modes = [settle(f, mode) for mode in modes]
         count, work = int(np.clip(2e7 / rows, 1024, 4096)) // len(modes[:4]), 0
         while integral is None or (integral.error > _TOLERANCE / 2 and work < 2e7):
             integral, count = by_sampling(shifted, modes, count, rng), 4 * count

@@ -202,6 +202,10 @@ class Model:
         """I_XY and I_X in the free entries, good to about 1e-12."""
         return None
 
+    def standardize(self, theta: Theta) -> tuple[Theta, Array, Array] | None:
+        """A better conditioned θ that poses the same problem, and the Jacobians to it and back."""
+        return None
+
     def joint_information(self, thetas: Thetas) -> Array | None:
         """I_XY for each θ, which is all that the Jeffreys prior needs."""
         return None

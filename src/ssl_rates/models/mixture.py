@@ -83,6 +83,15 @@ class MixtureModel(Family):
     def log_table(self, thetas: Thetas, x: Array) -> Array:
         return self._table(thetas, x, self._broadcasts)
 
+    def log_joint(self, thetas: Thetas, x: Array, y: Array) -> Array:
+        joint = np.full((thetas.count, len(x)), -np.inf)
+        members = [np.flatnonzero(y == k) for k in range(len(self.labels))]
+        for which, parts in self._frozen(thetas, self._broadcasts):
+            for (weight, law), rows in zip(parts, members, strict=False):
+                if len(rows):
+                    joint[which, rows] = np.log(weight) + law.log_density(x[rows])
+        return np.fmax(joint, -np.inf, out=joint)
+
     @cached_property
     def _broadcasts(self) -> bool:
         x, _ = self.generate(self.probes().one(0), 7, np.random.default_rng(0))
@@ -90,17 +99,21 @@ class MixtureModel(Family):
         return same_result(lambda: self._table(self.probes(), x, True), looped)
 
     def _table(self, thetas: Thetas, x: Array, at_once: bool) -> Array:
-        if thetas.memo is None:  # freezing a distribution costs more than evaluating it
+        table = np.full((len(self.labels), thetas.count, len(x)), -np.inf)
+        for which, parts in self._frozen(thetas, at_once):
+            for k, (weight, law) in enumerate(parts):
+                np.add(np.log(weight), law.log_density(x), out=table[k, which])
+        return np.fmax(table, -np.inf, out=table)
+
+    def _frozen(self, thetas: Thetas, at_once: bool) -> Any:
+        """Pairs of an index into `thetas` and the classes there, kept since freezing is slow."""
+        if thetas.memo is None:
             thetas.memo = (
                 [(slice(None), self._parts({k: v[:, None] for k, v in thetas.items()}))]
                 if at_once
                 else [(g, self._parts_if_valid(thetas.one(g))) for g in range(thetas.count)]
             )
-        table = np.full((len(self.labels), thetas.count, len(x)), -np.inf)
-        for rows, parts in thetas.memo:
-            for k, (weight, law) in enumerate(parts):
-                np.add(np.log(weight), law.log_density(x), out=table[k, rows])
-        return np.fmax(table, -np.inf, out=table)
+        return thetas.memo
 
     def _parts_if_valid(self, theta: Theta) -> list[tuple[Any, Law]]:
         try:

@@ -7,7 +7,7 @@ heavy tails at little cost, and each level is both finer and wider than the one 
 import numpy as np
 
 from .arrays import Array
-from .modes import LogDensity, Mode, log_share
+from .modes import LogDensity, Mode, log_share, triangular
 from .quadrature import grid
 
 MAX_LATTICE_DIMENSION = 4
@@ -37,11 +37,12 @@ class Lattice:
 
     def _layout(self, which: int, level: int) -> tuple[float, float, Array]:
         """The step, the knee of the sinh, and the number of steps on each side of each axis."""
-        reach = np.maximum(self._reach[which] * 1.2**level, 8.5 * 1.5 ** min(level, 9) ** 1.2)
-        knee = max(8.0 * 0.68**level, 1.0)
+        grade = level * min(1.0, 2.6 / len(self._frames[which]))  # at most thrice the nodes a level
+        reach = np.maximum(self._reach[which] * 1.2**grade, 8.5 * 1.5 ** min(grade, 9) ** 1.2)
+        knee = max(8.0 * 0.68**grade, 1.0)
         if self._reach[which].max() > 100:
             knee = min(knee, 2.0)
-        step = 1.1 * 0.72**level
+        step = 1.1 * 0.72**grade
         return step, knee, knee * np.arcsinh(reach / knee) / step
 
     def count(self, level: int) -> float:
@@ -73,4 +74,4 @@ def _frame(mode: Mode) -> Array:
     unit = mode.root / scale[:, None]
     if np.linalg.svd(unit, compute_uv=False)[-1] ** 2 > 0.6:
         return np.diag(scale / np.linalg.norm(np.linalg.inv(unit), axis=0))
-    return np.asarray(scale[:, None] * np.linalg.qr(unit.T, mode="r").T)
+    return triangular(mode.root)

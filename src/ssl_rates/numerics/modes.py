@@ -1,7 +1,7 @@
 """Peaks of a log density known only by its values, with the shape of each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
@@ -105,7 +105,9 @@ def climb(f: LogDensity, starts: Array, root: Array | None = None) -> list[Mode]
 
         level = gain < 0.02 + 1e-14 * np.abs(height)
         stalls[active] = (stalls[active] + full) * level
-        converged[active] = level & (steady | (stalls[active] > 12))
+        # A guessed frame that leads to the peak in two moves has proved itself, with no Hessian.
+        proved = not full and root is not None and turn <= 2
+        converged[active] = level & (steady | (stalls[active] > 12) | proved)
         full = bool(level.all()) or (root is None and turn < 2) or turn % 20 == 19
         active = active[~converged[active]]
     return [
@@ -130,6 +132,22 @@ def polish(f: LogDensity, mode: Mode) -> Mode:
         if gain < 1e-12 + 1e-15 * abs(height[0]):
             return Mode(center[0], mode.root, float(height[0]), mode.converged)
     return Mode(center[0], mode.root, float(height[0]), False)
+
+
+def settle(f: LogDensity, mode: Mode) -> Mode:
+    """The same mode in a form that depends on neither the path to it nor the coordinates' units."""
+    mode = polish(f, mode)
+    values, vectors = np.linalg.eigh(curvature(f, mode.center, mode.root, 0.02))
+    smooth = values[0] > 0.1 and values[-1] < 10
+    return replace(
+        mode, root=triangular(mode.root @ vectors / np.sqrt(values) if smooth else mode.root)
+    )
+
+
+def triangular(root: Array) -> Array:
+    """The Cholesky factor of ``root @ root.T``, without forming that product."""
+    upper = np.linalg.qr(root.T, mode="r")
+    return np.asarray(upper.T * np.sign(np.diag(upper)))
 
 
 def curvature(f: LogDensity, center: Array, root: Array, step: float) -> Array:

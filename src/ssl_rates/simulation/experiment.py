@@ -1,5 +1,6 @@
 """`Experiment`: a study at one n and m, with its sampler and its control variate."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ from ..learners.bayes_mixture import check_proper
 from ..learners.search import Objective
 from ..models.data import Data
 from ..numerics.arrays import Array
-from ..numerics.modes import Mode, climb
+from ..numerics.modes import Mode, climb, curvature
 from .rivals import Rival, find_rivals, log_moment
 from .sampler import Sample, Sampler, Tilts
 from .sources import FEW, Source
@@ -30,7 +31,9 @@ class Experiment:
     """
 
     def __init__(self, study: Study, n: float, m: float, *, raw: float, tolerance: float) -> None:
-        self.study, self.n, self.m, self._raw = study, n, m, max(raw, FEW)
+        self.study, self.n, self.m = study, n, m
+        # Counts on the values of discrete features are exact at any size.
+        self._raw = raw if study.population.model.discrete.all() else max(raw, FEW)
         # With S the total score, the posterior mean is about θ + gain · S in the spectrum's terms.
         self.gain = 1 / (n + m * study.information.spectrum + 2)
         first_order = study.first_order.risk(n + 1, m) if study.loss else 1.0
@@ -51,6 +54,21 @@ class Experiment:
                 break
             self._level, self.sources = self._level + 1, finer
         self.covariance = _covariance(self.sources)
+        if not study.population.rule(0).exact and any(s.counted for s in self.sources):
+            self.rule_error += self._curvature_error(weights * self.gain)
+
+    def _curvature_error(self, weights: Array) -> float:
+        """How far the risk moves because, on random nodes, curvature and information differ."""
+        a, b = self.sources
+        i, j = (slice(None if source.counted else 0) for source in self.sources)
+        data = Data(a.x[i], a.y[i], a.size * a.mass[i], b.x[j], b.size * b.mass[j])
+        model, root = self.study.population.model, np.sqrt(self.gain)
+        u = model.space.unconstrain(self.study.population.theta)
+        frame = np.linalg.solve(model.space.jacobian(u), self.study.information.vectors * root)
+        gap = curvature(Objective(model, data), u, frame, 0.5)
+        gap -= sum(s.covariance for s in self.sources if s.counted) * root * root[:, None]
+        response = np.square(np.linalg.inv(np.eye(len(u)) + gap)).sum(1)
+        return float(abs(weights @ (response - 1)) / (weights.sum() or 1.0))
 
     def _sources(self, level: int) -> list[Source]:
         return [
@@ -102,7 +120,9 @@ class Experiment:
 
     @property
     def modes(self) -> list[Mode]:
-        return [self.main, *(rival.mode for rival in self.rivals if rival.mode)]
+        """Where the posterior may lie. A rival that is no peak borrows the main one's shape."""
+        far = (r for r in self.rivals if r.mode or self.main.distance2(r.u[None])[0] > 36)
+        return [self.main, *(r.mode or replace(self.main, center=r.u) for r in far)]
 
     @property
     def rare(self) -> list[Rival]:
