@@ -19,6 +19,7 @@ require("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import (  # noqa: E402
+    assert_all_finite,
     check_is_fitted,
     check_random_state,
     column_or_1d,
@@ -68,6 +69,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             raise ValueError("fit requires y to be passed, but the target y is None")
         x = validate_data(self, X, dtype=float, ensure_min_samples=2)
         labels, known = _read(y, len(x))
+        assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         model, self.support_ = self.model, np.ones(x.shape[1], bool)
         if model is None:

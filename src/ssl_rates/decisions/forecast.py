@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -22,11 +22,7 @@ from ..numerics.arrays import Array, plain, quiet
 from ..numerics.checks import number
 from ..numerics.parallel import Map
 from ..numerics.tables import Table, columns
-
-
-class ConfidenceInterval(NamedTuple):
-    low: Any
-    high: Any
+from ..simulation.result import ConfidenceInterval
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,11 +48,10 @@ class Estimate(Table):
         level = number("confidence_level", confidence_level, 0, 1)
         center = np.maximum(self.estimate - self._floor, 0.0) ** self._power
         reach = stdtrit(self._freedom, (1 + level) / 2) * self._spread
-        # The bias is itself uncertain, so it widens the interval and does not move it.
-        ends = (
-            center - reach - np.maximum(self._bias, 0),
-            center + reach - np.minimum(self._bias, 0),
-        )
+        # A fit that overstates how far apart the classes are also understates its own bias, so
+        # a multiple of the bias widens the interval. It fades faster than the spread does.
+        shift = -3 * self._bias
+        ends = center - reach + np.minimum(shift, 0), center + reach + np.maximum(shift, 0)
         values = self._floor + np.maximum(ends, 0.0) ** (1 / self._power)
         return ConfidenceInterval(*(plain(np.asarray(end)) for end in np.sort(values, 0)))
 

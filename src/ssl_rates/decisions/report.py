@@ -1,6 +1,6 @@
 """`Assessment`: what `assess` found, in words, in a table and in a figure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import wrap
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,12 @@ from ..learners.evidence import LAW_LEVEL, Change, Evidence, Verdict
 from ..learners.maximum_likelihood import MaximumLikelihood
 from ..losses.base import Loss
 from ..numerics.arrays import plain
-from ..numerics.checks import size_pair, sizes
+from ..numerics.checks import size, size_pair, sizes
 from ..numerics.tables import Table, columns
 from ..plots.assessment import plot_assessment
-from . import planning
 from .forecast import Estimate, Forecast
+from .planning import plan
+from .purchase import Plan
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,17 +76,23 @@ class Assessment(Table):
         n, m = size_pair(n, self.m if m is None else m, unlimited=True)
         return self._theory.risk(plain(n), plain(m))
 
-    def plan(self, **options: Any) -> Any:
+    def plan(self, **options: Any) -> Plan:
         """Return `ssl_rates.plan` for the fitted model, with the pilot's rows as owned.
 
         It takes that function's options. Unless the model passed its tests, it buys no
         unlabeled rows, and counts those of the pilot only at the learner's weight.
         """
         options = {"n": self.n, "m": self.m, "loss": self.loss, **options}
-        if not self.passed:
-            options["m"] = np.floor(sizes("m", options["m"]) * self.learner.unlabeled_weight_)
-            options["max_unlabeled"] = 0
-        return planning.plan(self.learner.model, self.learner.theta_, **options)
+        model, theta = self.learner.model, self.learner.theta_
+        if self.passed:
+            return plan(model, theta, **options)
+        options["m"] = int(size("m", options["m"]) * self.learner.unlabeled_weight_)
+        result = plan(model, theta, **{**options, "max_unlabeled": 0})
+        note = (
+            "The model failed a test on the pilot, so no unlabeled rows are bought on its word, "
+            "those owned count at the learner's weight, and the risk is only a guide."
+        )
+        return replace(result, reliable=False, notes=(note, *result.notes))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the forecast against the unlabeled rows, beside the held-out losses."""
@@ -150,7 +157,7 @@ def _rate(value: float) -> str:
 def explain(evidence: Evidence) -> tuple[str, bool]:
     """The reason for the verdict, and whether the model passed every test."""
     faults = []
-    if evidence.population <= LAW_LEVEL:
+    if evidence.population <= min(LAW_LEVEL, evidence.shape):
         faults.append("the unlabeled rows seem to be from another population")
     elif evidence.shape <= LAW_LEVEL:
         faults.append("the features do not follow the model")

@@ -60,4 +60,4 @@ def baseline(
 
 def log_losses(model: Model, theta: Theta, x: Array, y: Array) -> Array:
     """−log p_θ(y | x) for each row."""
-    return -Predictive.plug_in(model, theta).log_density(x, y[None])[0]
+    return -Predictive.plug_in(model, theta).log_density(x, y[None]).ravel()

@@ -34,7 +34,9 @@ class Schema:
         """Encode the labels in the mask `known`, or all of them."""
         known = np.ones(len(values), bool) if known is None else known
         if self.classes is None:
-            return read_features("y", np.where(known, values, 0.0), None, 1)[0][known, 0]
+            return read_features("y", np.where(known, values, 0.0), None, 1)[0][:, 0].compress(
+                known
+            )
         index = {label: k for k, label in enumerate(self.classes.tolist())}
         codes = np.array([index.get(label, -1) for label in values[known].tolist()], dtype=int)
         if (codes < 0).any():

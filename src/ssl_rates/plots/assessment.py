@@ -39,5 +39,7 @@ def plot_assessment(
     ax.set_xlabel("unlabeled rows × their weight")
     ax.set_ylabel(f"change in {literal(loss)} loss")
     ax.set_title(literal(title))
-    ax.legend(frameon=False)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
+    ax.legend(frameon=False, loc="upper left")
     return ax

@@ -1,0 +1,196 @@
+"""`assess`: its verdicts, its intervals and its result."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ssl_rates as sr
+from ssl_rates.learners.evidence import Evidence
+from ssl_rates.models.data import Data
+
+MODEL = sr.GaussianMixture(2, 2)
+THETA = {"weights": [0.35, 0.65], "means": [[0, 0], [2.5, 1]], "covariances": np.eye(2)}
+X, Y = MODEL.sample(THETA, 660, rng=0)
+PRICES = {"label_cost": 1, "unlabeled_cost": 0.01, "budget": 200}
+
+
+def at_least(hits, share):
+    """Whether the hits are consistent with a rate of `share` or more."""
+    return stats.binomtest(int(np.sum(hits)), len(hits), share, alternative="less").pvalue > 0.001
+
+
+@pytest.fixture(scope="module")
+def true():
+    return sr.assess(X[:60], Y[:60], X[60:], rng=0, progress=False)
+
+
+@pytest.fixture(scope="module")
+def wrong():
+    return sr.assess(np.exp(X[:60]), Y[:60], np.exp(X[60:]), rng=0, progress=False)
+
+
+def test_a_true_model_helps_and_its_numbers_are_the_theorys_at_the_fit(true):
+    assert (true.verdict, true.passed, true.n, true.m) == ("helps", True, 60, 600)
+    theta = true.learner.theta_
+    assert true.exchange_rate.estimate == pytest.approx(sr.exchange_rate(MODEL, theta, 60, 600))
+    n, m = [[60], [200]], [0, 1000, np.inf]
+    forecast = true.forecast(n, m)
+    np.testing.assert_allclose(forecast.estimate, sr.asymptotic_risk(MODEL, theta, n, m))
+    low, high = forecast.confidence_interval()
+    assert (low <= forecast.estimate).all()
+    assert (forecast.estimate <= high).all()
+    plan = sr.plan(MODEL, theta, n=60, m=600, **PRICES)
+    assert (true.plan(**PRICES).n, true.plan(**PRICES).m) == (plan.n, plan.m)
+    assert plan.m > 0
+
+
+def test_a_wrong_model_hurts_and_buys_no_unlabeled_rows(wrong):
+    assert (wrong.verdict, wrong.passed) == ("hurts", False)
+    assert wrong.learner.unlabeled_weight_ <= 0.1
+    plan = wrong.plan(**PRICES, max_unlabeled=1000)
+    assert (plan.n, plan.m) == (200, 0)
+    assert "failed" in repr(plan)
+
+
+def test_the_baseline_is_the_held_out_loss_of_labels_alone():
+    x, y = MODEL.sample(THETA, 6000, rng=1)
+    result = sr.assess(x[:3000], y[:3000], x[3000:], loss="squared", rng=0, progress=False)
+    alone = sr.MaximumLikelihood(MODEL).fit(x[:3000], y[:3000])
+    losses = (alone.predict_proba(x[:3000])[:, 1] - y[:3000]) ** 2
+    # Out of sample the loss is higher only by a term of order 1 / n.
+    assert result.baseline == pytest.approx(losses.mean(), abs=1 / 3000)
+
+
+def test_the_interval_narrows_as_the_root_of_the_pilots_size():
+    widths = []
+    for n in (400, 6400):
+        x, y = MODEL.sample(THETA, 2 * n, rng=1)
+        rate = sr.assess(x[:n], y[:n], x[n:], rng=0, progress=False).exchange_rate
+        widths.append(np.diff(np.log(rate.confidence_interval())).item())
+    assert 2.5 < widths[0] / widths[1] < 8
+
+
+@pytest.mark.parametrize("pool", [X[60:] + np.array([1.5, 0]), X[60:] * 2, X[60:][Y[60:] == 1]])
+def test_a_pool_from_another_population_is_caught(pool):
+    result = sr.assess(X[:60], Y[:60], pool, rng=0, progress=False)
+    assert not result.passed
+    assert "another population" in result.reason
+    assert result.learner.unlabeled_weight_ < 1
+
+
+def test_a_fully_labeled_pilot_is_tested_by_hiding_labels():
+    result = sr.assess(np.exp(X), Y, rng=0, progress=False)
+    assert (result.verdict, result.n, result.m) == ("hurts", 660, 0)
+    means = [np.exp(X[k == Y]).mean(0) for k in (0, 1)]
+    np.testing.assert_allclose(result.learner.theta_["means"], means)
+    assert "hidden" in repr(result)
+
+
+def test_order_units_labels_and_workers_change_nothing(true):
+    order = np.random.default_rng(0).permutation(660)
+    frame = pd.DataFrame(X * [1e-4, 1e6] + [0, 1e6], columns=["<b>x</b>", "$a_$"]).iloc[order]
+    labels = pd.Series(np.array(["no", "yes"])[Y]).where(np.arange(660) < 60).iloc[order]
+    with ThreadPoolExecutor(2) as pool:
+        other = sr.assess(frame, labels, rng=0, workers=pool.map, progress=False)
+    assert (other.verdict, other.p_values) == (true.verdict, true.p_values)
+    assert other.learner.classes_.tolist() == ["no", "yes"]
+    intervals = [result.exchange_rate.confidence_interval() for result in (other, true)]
+    np.testing.assert_allclose(*intervals, rtol=1e-5)
+    np.testing.assert_allclose(pd.DataFrame(other), pd.DataFrame(true), atol=1e-6)
+
+
+def test_unlabeled_rows_cannot_help_a_logistic_model():
+    result = sr.assess(X[:60], Y[:60], X[60:], model=sr.LogisticModel(2), rng=0, progress=False)
+    assert result.verdict != "helps"
+    assert result.exchange_rate.estimate == np.inf
+
+
+def test_real_labels():
+    model = sr.AdditiveGaussian()
+    x, y = model.sample([0, 1], 1100, rng=0)
+    result = sr.assess(x[:100], y[:100], x[100:] + 1, model=model, loss="squared", rng=0)
+    assert result.verdict == "hurts"
+    assert result.baseline == pytest.approx(0.5, abs=4 * 0.5 * np.sqrt(2 / 100))  # Var(Y | X)
+
+
+def test_the_result_shows_itself(wrong, capsys):
+    assert "hurts" in repr(wrong)
+    assert "<table>" in wrong._repr_html_()
+    points = wrong.plot().containers[0].lines[0].get_ydata()
+    np.testing.assert_allclose(points, pd.DataFrame(wrong).change[1:])
+    plt.close("all")
+    sr.assess(X[:20], Y[:20], X[20:60], rng=0, progress=True)
+    assert "assess" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "message"),
+    [
+        (np.zeros(660), {}, "two or more classes"),
+        (X[:, 0], {}, "too many to be classes"),
+        (Y, {"loss": "hinge"}, "unknown loss"),
+        (Y, {"workers": 0}, "workers"),
+        (None, {"model": MODEL}, "at least 2 labeled rows"),
+        (Y, {"model": sr.GaussianMixture(3, 2)}, r"no labeled row of the class\(es\) \[2\]"),
+    ],
+)
+def test_refusals(y, options, message):
+    with pytest.raises(ValueError, match=message):
+        sr.assess(X, y, **options)
+
+
+@pytest.mark.slow
+def test_a_users_model_gives_the_same_result_in_other_processes():
+    model = sr.MixtureModel(
+        lambda mu: {"a": (0.5, stats.norm(-mu)), "b": (0.5, stats.norm(mu))}, bounds={"mu": (-4, 4)}
+    )
+    x, y = model.sample(-1.0, 440, rng=0)
+    one, two = (sr.assess(x[:40], y[:40], x[40:], model=model, rng=0, workers=k) for k in (1, 2))
+    assert repr(one) == repr(two)
+    low, high = one.exchange_rate.confidence_interval(0.999)
+    assert low < sr.exchange_rate(model, -1.0, 40, 400) < high
+
+
+@pytest.mark.slow
+def test_the_tests_are_calibrated_at_twenty_labels():
+    rng, p = np.random.default_rng(0), []
+    while len(p) < 400:
+        x, y = MODEL.sample(THETA, 220, rng=rng)
+        if len(set(y[:20])) == 2:
+            with np.errstate(all="ignore"):
+                evidence = Evidence(MODEL, Data.of(x[:20], y[:20], x[20:]).merged(), rng)
+                p.append([evidence.agreement, evidence.population, evidence.shape])
+    agreement, population, shape = (np.array(p) <= 0.1).sum(0).tolist()
+    assert stats.binomtest(agreement, 400, 0.1).pvalue > 0.001
+    assert stats.binomtest(population, 400, 0.1).pvalue > 0.001
+    assert shape < 40
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["breast cancer, 10 means", "log-normal"])
+def test_the_default_is_safe_on_a_table_and_keeps_the_gain_on_its_twin(name):
+    from pilot_study import study
+
+    full, default, verdicts = study(name, twin=False, pilots=20)
+    assert full.mean() > 0.05
+    assert default.mean() < 0.01 + 2 * stats.sem(default)
+    assert at_least(verdicts == "hurts", 0.7)
+    assert at_least(verdicts != "helps", 0.95)
+    full, default, verdicts = study(name, twin=True, pilots=30)
+    lost = default - 0.85 * full
+    assert lost.mean() < 2 * stats.sem(lost) < -0.5 * full.mean()
+    assert at_least(verdicts == "helps", 0.7)
+    assert at_least(verdicts != "hurts", 0.9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["unequal spread*", "randhie"])
+def test_the_exchange_rates_interval_covers_the_truth(name):
+    from pilot_study import coverage
+
+    rate, low, high = coverage(name, pilots=50)
+    assert at_least((low <= rate) & (rate <= high), 0.95)

@@ -1,0 +1,132 @@
+"""`MaximumLikelihood` against plain EM and closed forms, and the parts behind "auto"."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import ssl_rates as sr
+from ssl_rates.learners import resampling
+from ssl_rates.models.data import Data
+
+MODEL = sr.GaussianMixture(2, 2)
+THETA = {"weights": [0.35, 0.65], "means": [[0, 0], [2.2, 1]], "covariances": [[1, 0.3], [0.3, 2]]}
+
+
+def signed_means():
+    return sr.MixtureModel(
+        lambda mu: {-1: (0.5, stats.norm(-mu)), 1: (0.5, stats.norm(mu))}, bounds={"mu": (-4, 4)}
+    )
+
+
+@pytest.mark.parametrize("weight", [0, 0.15, 1, 3])
+def test_a_numeric_weight_is_plain_weighted_em(weight):
+    x, y = MODEL.sample(THETA, 330, rng=0)
+    counts = np.r_[np.ones(30), np.full(300, weight)]
+    member = np.vstack([np.eye(2)[y[:30]], np.zeros((300, 2))])
+    for _ in range(400):
+        mass = member * counts[:, None]
+        shares, means = mass.sum(0) / mass.sum(), mass.T @ x / mass.sum(0)[:, None]
+        covariance = sum((mass[:, k] * (x - means[k]).T) @ (x - means[k]) for k in (0, 1))
+        covariance /= mass.sum()
+        z = x[30:, None] - means
+        joint = shares * np.exp(-0.5 * (z @ np.linalg.inv(covariance) * z).sum(2))
+        member[30:] = joint / joint.sum(1, keepdims=True)
+    learner = sr.MaximumLikelihood(MODEL, unlabeled_weight=weight).fit(x[:30], y[:30], x[30:])
+    assert learner.unlabeled_weight_ == weight
+    for name, value in {"weights": shares, "means": means, "covariances": covariance}.items():
+        np.testing.assert_allclose(learner.theta_[name], value, atol=1e-6)
+    shares, means, covariance = learner.theta_.values()
+    joint = shares * np.transpose([stats.multivariate_normal(u, covariance).pdf(x) for u in means])
+    np.testing.assert_allclose(learner.predict_proba(x), joint / joint.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("mu", [-1.3, 1.3])
+def test_a_users_model_gives_each_cluster_to_the_right_class(mu):
+    model = signed_means()
+    x, y = model.sample(mu, 2006, rng=1)
+
+    def cost(t):
+        mixed = np.logaddexp(-((x[6:] - t) ** 2) / 2, -((x[6:] + t) ** 2) / 2)
+        return ((x[:6] - y[:6] * t) ** 2).sum() / 2 - 0.5 * mixed.sum()
+
+    sides = [optimize.minimize_scalar(cost, bounds=ends) for ends in ((-4, 0), (0, 4))]
+    learner = sr.MaximumLikelihood(model, unlabeled_weight=0.5, rng=0).fit(x[:6], y[:6], x[6:])
+    assert learner.theta_["mu"] == pytest.approx(min(sides, key=lambda s: s.fun).x, abs=1e-4)
+
+
+def test_real_labels_alone_have_the_closed_form():
+    x, y = sr.AdditiveGaussian().sample([0.7, 2.0], 50, rng=0)
+    learner = sr.MaximumLikelihood(sr.AdditiveGaussian(), rng=0).fit(x, y)
+    mu, variance = np.mean(x - y), np.mean(y**2)
+    assert learner.theta_ == pytest.approx({"mu": mu, "sigma2": variance}, rel=1e-5)
+    np.testing.assert_allclose(learner.predict(x), (x - mu) * variance / (1 + variance), atol=1e-5)
+
+
+def test_auto_is_the_plain_fit_at_the_weight_that_it_reports():
+    x, y = MODEL.sample(THETA, 660, rng=2)
+    x = np.exp(x)
+    auto = sr.MaximumLikelihood(MODEL, rng=0).fit(x[:60], y[:60], x[60:])
+    assert auto.unlabeled_weight_ <= 0.1
+    plain = sr.MaximumLikelihood(MODEL, unlabeled_weight=auto.unlabeled_weight_)
+    np.testing.assert_allclose(auto.logpdf(x, y), plain.fit(x[:60], y[:60], x[60:]).logpdf(x, y))
+
+
+def test_auto_trusts_a_true_model_with_a_trillion_rows_on_nodes():
+    model, rng = sr.CastelliCover(), np.random.default_rng(0)
+    nodes, weights = model.nodes({"theta": 0.3}, 0), []
+    for _ in range(12):
+        data = Data.of(*model.generate({"theta": 0.3}, 50, rng), nodes.x)
+        data = replace(data, weight_unlabeled=rng.multinomial(10**12, nodes.mass).astype(float))
+        learner = copy.copy(sr.MaximumLikelihood(model, rng=rng))
+        learner.learn(data)
+        weights.append(learner.unlabeled_weight_)
+        if weights[-1] == 1:
+            assert learner.theta_["theta"] == pytest.approx(0.3, abs=1e-5)
+    assert stats.binomtest(weights.count(1.0), 12, 0.83, alternative="less").pvalue > 0.001
+
+
+def test_a_feature_that_is_constant_in_the_labeled_rows_does_not_disarm_auto():
+    x, y = MODEL.sample(THETA, 660, rng=2)
+    x = np.column_stack([np.exp(x), np.arange(660) > 640])
+    with pytest.warns(sr.AccuracyWarning, match="cannot be fitted alone.*column 2"):
+        learner = sr.MaximumLikelihood(sr.GaussianMixture(2, 3), rng=0).fit(x[:60], y[:60], x[60:])
+    assert 0 < learner.unlabeled_weight_ <= 0.1
+
+
+def test_a_fit_that_does_not_converge_warns(monkeypatch):
+    monkeypatch.setattr("ssl_rates.models.em._MAX_STEPS", 2)
+    x, y = MODEL.sample(THETA, 330, rng=0)
+    with pytest.warns(sr.AccuracyWarning, match="did not converge"):
+        sr.MaximumLikelihood(MODEL, unlabeled_weight=1).fit(x[:30], y[:30], x[30:])
+
+
+@pytest.mark.parametrize("weight", [-0.1, np.nan, np.inf, "full", None, [0, 1]])
+def test_a_bad_weight_is_refused(weight):
+    with pytest.raises(ValueError, match="unlabeled_weight"):
+        sr.MaximumLikelihood(MODEL, unlabeled_weight=weight)
+
+
+def test_folds_hold_out_each_example_once_and_keep_every_class():
+    y, counts = np.array([0, 1, 0, 2, 1, 0]), np.array([1.0, 7, 1e12, 1, 1, 2])
+    data = Data(np.arange(6.0)[:, None], y, counts, np.zeros((0, 1)), np.zeros(0))
+    held = np.zeros(6)
+    for train, test in resampling.folds(data, 5, classes=True):
+        assert set(train.y) == {0, 1, 2}
+        assert train.n + test.n == data.n
+        held[test.x[:, 0].astype(int)] += test.weight
+    np.testing.assert_array_equal(held, counts * (y != 2))
+
+
+def test_the_two_sample_test_has_its_level_on_awkward_columns_and_sees_a_change_of_spread():
+    rng = np.random.default_rng(0)
+
+    def p_value(scale):
+        rows = np.c_[rng.standard_cauchy(200), rng.random(200) < 0.03, np.ones(200)]
+        rows = np.c_[rows, rng.normal(size=200) * np.where(np.arange(200) < 30, scale, 1)]
+        return resampling.two_sample_p(rows, 30, rng)
+
+    assert stats.binomtest(sum(p_value(1) <= 0.1 for _ in range(500)), 500, 0.1).pvalue > 0.001
+    assert np.median([p_value(3) for _ in range(9)]) < 0.02
