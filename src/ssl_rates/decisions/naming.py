@@ -10,6 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
+from ..fisher.information import FisherInformation, matrices
 from ..fisher.population import Population, Rule
 from ..learners.priors import Prior
 from ..learners.search import Objective, knows_relabelings, relabeled, scan
@@ -24,7 +25,7 @@ _PERIOD = 128.0  # of L; under the tilt its spread is far less, wherever the ris
 _T = 2 * np.pi / _PERIOD * np.arange(128)
 _ODDS = np.arange(-24, 24, 0.125) + 0.0625
 _KNOTS = np.sinh(np.linspace(-3.9, 3.9, 40))
-_BINS, _DRAWS, _TEST_POINTS = 192, 8192, 1024
+_BINS, _DRAWS, _TEST_CELLS = 192, 8192, 2**14
 _MANY = 1e4  # unlabeled rows, enough to make each rival a peak
 
 
@@ -58,12 +59,21 @@ def find_namings(population: Population, loss: Loss) -> list[Naming]:
     if model.unimodal:
         return []
     rule = working_rule(population)
-    rivals = _swaps(population) if knows_relabelings(model) else _peaks(population, rule)
-    return [_naming(population, rule, loss, *rival) for rival in rivals]
+    if not knows_relabelings(model):
+        peaks = _peaks(population, rule)
+        return [_naming(rule, loss, *_ratios(population, rule, at), odds) for at, odds in peaks]
+    # Exchanges of two classes are enough: data that favors a longer cycle favors one of them.
+    count = len(model.labels)
+    orders = [
+        [{i: j, j: i}.get(k, k) for k in range(count)] for i, j in combinations(range(count), 2)
+    ]
+    return [_naming(rule, loss, rule.log_p[order], 0 * rule.mass, 0.0) for order in orders]
 
 
 def working_rule(population: Population) -> Rule:
     """A rule that is exact if a small one can be, and else made of fixed draws."""
+    if (nodes := population.model.hessian_nodes(population.theta, 0)) and len(nodes.x) < 1e5:
+        return population.on(nodes)  # exact for whatever depends on x through the odds alone
     if population.model.n_features <= 3 or population.model.discrete.all():
         for level in (1, 0):
             if len((rule := population.rule(level)).x) <= 2 * _DRAWS:
@@ -79,14 +89,6 @@ def thinned(mass: Array, count: int) -> tuple[Array, Array]:
     picks = np.searchsorted(np.cumsum(mass), (np.arange(count) + 0.5) / count * mass.sum())
     index, times = np.unique(picks, return_counts=True)
     return index, times * mass.sum() / count
-
-
-def _swaps(population: Population) -> list[tuple[Theta, float]]:
-    """Every exchange of two classes. A data set that favors a longer cycle favors one of these."""
-    model, count = population.model, len(population.model.labels)
-    pairs = combinations(range(count), 2)
-    orders = ([{i: j, j: i}.get(k, k) for k in range(count)] for i, j in pairs)
-    return [(other, 0.0) for order in orders if (other := model.relabel(population.theta, order))]
 
 
 def _peaks(population: Population, rule: Rule) -> list[tuple[Theta, float]]:
@@ -105,13 +107,15 @@ def _peaks(population: Population, rule: Rule) -> list[tuple[Theta, float]]:
         starts.append(scan(f, np.random.default_rng(0), 6))
     main, *ends = climb(f, np.vstack(starts))
     apart = [end for end in ends if end.converged and main.distance2(end.center[None])[0] > 4]
-    rivals = []
+    # Without the pull of the prior and the labels, a symmetry gives back the law of x exactly.
+    bare = Objective(model, Data(x[:0], y[:0], cell[:0], rule.x, _MANY**2 * rule.mass))
+    truth, rivals = climb(bare, u[None], main.root / _MANY**0.5)[0], []
     for peak in distinct(apart):
-        # Without the prior's pull, a true symmetry gives back the law of x exactly.
-        bare = Objective(model, Data(x[:0], y[:0], cell[:0], rule.x, 1e8 * rule.mass))
-        center = polish(bare, climb(bare, peak.center[None], peak.root / 100)[0]).center
-        if main.distance2(center[None])[0] <= 4:
-            center = peak.center
+        end = polish(bare, climb(bare, peak.center[None], peak.root / _MANY**0.5)[0])
+        center = end.center if main.distance2(end.center[None])[0] > 4 else peak.center
+        ruled_out = bare(center[None])[0] < truth.height - 1
+        if ruled_out and _is_shoulder(population, f.theta(center)):
+            continue
         points = np.array([u, center])
         heights = prior.log_density(points, prior.space.constrain(points))
         odds = heights[1] - heights[0] + peak.log_volume - main.log_volume
@@ -119,31 +123,50 @@ def _peaks(population: Population, rule: Rule) -> list[tuple[Theta, float]]:
     return rivals
 
 
-def _naming(population: Population, rule: Rule, loss: Loss, rival: Theta, odds: float) -> Naming:
+def _is_shoulder(population: Population, theta: Theta) -> bool:
+    """Whether the likelihood is level at θ only because clusters merge there, or one vanishes."""
+    try:
+        other = Population(population.model, theta, pilot_size=512)
+        truth, there = (
+            FisherInformation(*matrices(p, p.rule(0)), error=1e-6).spectrum[0]
+            for p in (population, other)
+        )
+    except (ValueError, OverflowError):  # not even labels tell the parameters apart
+        return True
+    return bool(there < 1e-2 * truth)
+
+
+def _ratios(population: Population, rule: Rule, rival: Theta) -> tuple[Array, Array]:
+    """The logs of the rival's mass on each cell and on each node, over the truth's on the node."""
     model, pair = population.model, Thetas.of(population.theta, rival)
+    marginal = model.log_marginal(pair, rule.x)
     if model.classes is None:
-        joint = model.log_joint(pair, *rule.cells[:2]).reshape(2, *rule.y.shape).swapaxes(0, 1)
-        marginal = model.log_marginal(pair, rule.x)
+        joint = model.log_joint(pair, *rule.cells[:2]).reshape(2, *rule.y.shape)
+        cells = np.fmax(rule.log_p + joint[1] - joint[0], -np.inf)
     else:
-        marginal = log_sum_exp(joint := model.log_table(pair, rule.x))
-    ratio, cell = joint[:, 1] - joint[:, 0], rule.mass * np.exp(rule.log_p)
-    unlabeled = _log_transform(marginal[1] - marginal[0], rule.mass)
+        cells = model.log_table(pair, rule.x)[:, 1] - marginal[0]
+    return cells, marginal[1] - marginal[0]
+
+
+def _naming(rule: Rule, loss: Loss, cells: Array, nodes: Array, odds: float) -> Naming:
+    """The term for a rival with the `_ratios` `cells` and `nodes`, and log prior `odds`."""
+    labeled = _log_transform((cells - rule.log_p).ravel(), (rule.mass * np.exp(rule.log_p)).ravel())
+    if not rule.exact:  # draws can miss the thin overlap of classes that lie far apart
+        labeled += max(0.0, -np.log(len(rule.x)) - labeled[0].real)
+    unlabeled = _log_transform(nodes, rule.mass)
     if unlabeled[0].real > -1e-11:  # the same law of x, but for rounding
         unlabeled = np.zeros_like(unlabeled)
 
-    index, mass = thinned(rule.mass, _TEST_POINTS)
+    index, mass = thinned(rule.mass, max(128, _TEST_CELLS // len(rule.y) ** 2))
     log_p, y = rule.log_p[:, None, index], rule.y[:, None, index]
-    other = np.fmax(rule.log_p + ratio, -np.inf)
-    if model.classes is not None:  # the rival may allow a class where the truth does not
-        other = joint[:, 1] - marginal[0]
-    log_q = np.logaddexp(log_p, other[:, None, index] + _KNOTS[:, None])
+    log_q = np.logaddexp(log_p, cells[:, None, index] + _KNOTS[:, None])
     regret = loss.regret(log_p, loss.decide(log_q - log_sum_exp(log_q), y), y) @ mass
     tilted = np.interp(_ODDS, _KNOTS, np.maximum(regret, 0) * np.exp(-_KNOTS / 2))
     transform = np.exp(-1j * np.outer(_T, _ODDS - odds)) @ tilted * np.exp(odds / 2)
     # The trapezoid rule over t of both signs, with a taper for the steps of the 0-1 regret.
     taper = np.where(_T > 0, 2, 1) * np.exp(-5 * (_T / _T[-1]) ** 4)
     transform *= taper * (_ODDS[1] - _ODDS[0]) / _PERIOD
-    return Naming(_log_transform(ratio.ravel(), cell.ravel()), unlabeled, transform)
+    return Naming(labeled, unlabeled, transform)
 
 
 def _log_transform(ratio: Array, mass: Array) -> Array:

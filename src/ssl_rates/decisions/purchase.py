@@ -35,8 +35,8 @@ class Plan(Table):
     saving : float
         How much more it would cost to reach that risk, or the target, with labels alone.
     break_even_price : float
-        The price of an unlabeled example at which one more does as much for the money as one
-        more label, when only labels are bought.
+        The price of an unlabeled example above which labels alone are the best buy, but for
+        small change that is left over.
     reliable : bool
         Whether the forecast can be trusted. `notes` says why not.
     notes : tuple of str
