@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..fisher.information import FisherInformation
 from ..numerics.arrays import Array, plain
 from ..numerics.checks import number, numbers, size_pair
@@ -58,4 +60,4 @@ def _bound(info: FisherInformation, n: Any, m: Any, beta: float | None) -> Array
         )
     if beta is None:
         raise ValueError("beta is None: the loss is not exp-concave, so Theorem 1 does not apply")
-    return FirstOrder.of_log_loss(info).risk(n, m) / number("beta", beta, 0)
+    return np.asarray(FirstOrder.of_log_loss(info).risk(n, m) / number("beta", beta, 0))

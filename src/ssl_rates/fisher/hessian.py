@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..losses.base import Loss
-from ..models.discriminant import Discriminant, LinearOdds
+from ..models.discriminant import Discriminant
 from ..numerics.arrays import Array
 from .boundary import Sweep
 from .information import FisherInformation, gram
@@ -18,7 +18,7 @@ def loss_hessian(
     if not loss.smooth and model.discrete.all():
         return np.zeros((size, size)), 0.0  # a small change of θ changes no decision
     sweep = Sweep(population)
-    known = model.discriminant(population.theta) if isinstance(model, LinearOdds) else None
+    known = model.discriminant(population.theta)
 
     def compute(level: int) -> tuple[Array, float]:
         if known:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..models.base import Model
-from ..models.discriminant import LinearOdds
 from ..numerics.arrays import Array, quiet
 from ..numerics.checks import numbers
 from ..numerics.tables import Table
@@ -122,12 +121,11 @@ def whitener(joint: Array, names: Sequence[str]) -> tuple[Array, float]:
         unit = joint / scale / scale[:, None]
         values = np.linalg.eigvalsh(unit)
         if values[0] > 1e-13 * values[-1]:
-            return np.linalg.inv(np.linalg.cholesky(unit)).T / scale[:, None], float(
-                values[-1] / values[0]
-            )
+            frame = np.linalg.inv(np.linalg.cholesky(unit)).T / scale[:, None]
+            return frame, float(values[-1] / values[0])
         weakest = np.abs(np.linalg.eigh(unit)[1][:, 0])
         involved = weakest > 0.1 * weakest.max()
-    culprits = [names[i] for i in np.flatnonzero(involved)]
+    culprits = [names[i] for i in np.flatnonzero(involved).tolist()]
     raise ValueError(
         f"the joint information is not positive definite: some change of {culprits} has no "
         "effect on the law of (x, y) here; remove or fix a parameter"
@@ -180,22 +178,18 @@ def information_of(population: Population, *, closed_form: bool = True) -> Fishe
         a, b = (np.linalg.eigvalsh(w.T @ m[1] @ w) for w, m in zip(frames, (new, old), strict=True))
         return float(max(np.abs(a - b).max(), np.abs(a - b).sum() / max((1 - a).sum(), 1e-3)))
 
-    if closed_form and isinstance(model, LinearOdds):
-        odds, exact = (
-            model.discriminant(population.theta),
-            model.joint_information(population.thetas),
-        )
-        if odds and exact is not None:
+    odds = model.discriminant(population.theta) if closed_form else None
+    if odds and (exact := model.joint_information(population.thetas)) is not None:
 
-            def subtract(level: int) -> tuple[Array, float]:
-                missing, cost = odds.missing_information(level)
-                return np.array([exact[0], exact[0] - missing]), cost
+        def subtract(level: int) -> tuple[Array, float]:
+            missing, cost = odds.missing_information(level)
+            return np.array([exact[0], exact[0] - missing]), cost
 
-            both, error = refine(subtract, distance)
-            result = FisherInformation(*both, names=names, error=10 * error)
-            if result.spectrum[0] > 10 * error:  # else the difference has lost a small share
-                result.error = error
-                return result
+        both, error = refine(subtract, distance)
+        result = FisherInformation(*both, names=names, error=10 * error)
+        if result.spectrum[0] > 10 * error:  # else the difference has lost a small share
+            result.error = error
+            return result
 
     (joint, marginal), error = refine(compute, distance)
     if not population.model.trusted:

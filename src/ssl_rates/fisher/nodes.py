@@ -42,7 +42,7 @@ def line_nodes(
         span = Interval(low, high)
         inside = [span.inverse(g[(low < g) & (g < high)]) for g in groups]
         spread = [np.quantile(v, [0.16, 0.5, 0.84]) for v in inside if len(v) > 4]
-        left, centers, right = np.array(spread or [[-1.0, 0.0, 1.0]]).T
+        left, centers, right = np.array(spread or [np.array([-1.0, 0.0, 1.0])]).T
         edges = march(centers, np.maximum(right - left, 1e-300) / 2, 2.5, 0.0, 1e16)
         if span.finite_ends:  # stay where the map from v does not saturate
             edges = np.unique(np.clip(edges, -200, 200))

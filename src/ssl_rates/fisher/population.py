@@ -126,8 +126,8 @@ class Population:
         if not model.discrete.any():
             if model.n_features == 1:
                 return partial(line_nodes, model, thetas, self.groups, self._integrands)
-            mass = cloud_nodes(model, thetas, self.groups, 1).mass
-            if abs(mass.sum() - 1) < 3e-3 and mass.max() < 0.02:
+            _, mass, exact = cloud_nodes(model, thetas, self.groups, 1)
+            if abs(mass.sum() - 1) < 3e-3 and (exact or mass.max() < 0.005):
                 return partial(cloud_nodes, model, thetas, self.groups)
         return partial(drawn_nodes, model, thetas)
 

@@ -48,24 +48,22 @@ class NumericalScores:
     def __call__(self, x: Array, y: Array) -> Array:
         scores = np.empty((len(x), len(self.steps)))
         for part in blocks(len(x), len(self.steps)):
-            slope, rough = self._differences(self._coarse, 1.0, x[part], y[part])
-            if rough.any():  # a kink may lie inside the stencil
-                rows = x[part][rough], y[part][rough]
-                slope[rough], kinked = self._differences(self._fine, _FINE, *rows)
-                if kinked.any():
-                    self.error = 1e-5
+            slope, gap = self._differences(self._coarse, x[part], y[part])
+            rough = (gap > 1e-6 + 1e-4 * np.abs(slope)).any(1)
+            if rough.any():  # a kink may lie inside the stencil, so try a far narrower one
+                narrow = self._differences(self._fine, x[part][rough], y[part][rough])[0] / _FINE
+                if (np.abs(narrow - slope[rough]) > 1e-6 + gap[rough] / 10).any():
+                    self.error = 1e-5  # it does, and some rows lie within the narrow one too
+                slope[rough] = narrow
             scores[part] = slope / self.steps
         return scores
 
-    def _differences(
-        self, stencil: Thetas, scale: float, x: Array, y: Array
-    ) -> tuple[Array, Array]:
-        """The slope per step, and a mask of the rows where two estimates of it disagree."""
+    def _differences(self, stencil: Thetas, x: Array, y: Array) -> tuple[Array, Array]:
+        """The slope per step, and the gap between the two differences that it is made of."""
         values = self.model.log_joint(stencil, x, y).reshape(4, len(self.steps), len(x))
-        near, far = (values[0] - values[1]).T / (2 * scale), (values[2] - values[3]).T / (4 * scale)
+        near, far = (values[0] - values[1]).T / 2, (values[2] - values[3]).T / 4
         slope = near + (near - far) / 3
-        rough = (np.abs(near - far) > 1e-6 + 1e-4 * np.abs(near)).any(1)
-        return np.where(np.isfinite(slope), slope, 0.0), rough
+        return np.where(np.isfinite(slope), slope, 0.0), np.abs(near - far)
 
 
 def _power_of_two(value: Array) -> Array:

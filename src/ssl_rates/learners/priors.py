@@ -47,7 +47,7 @@ class Prior:
         self._log_cut = 0.0  # the log of the mass that lies within the model's bounds
         for name, factor in self._factors.items():
             _check_factor(name, factor)
-            if hasattr(factor, "support") and isinstance(kind := kinds[name], Interval):
+            if factor and hasattr(factor, "support") and isinstance(kind := kinds[name], Interval):
                 low, high = np.clip(factor.support(), kind.low, kind.high).tolist()
                 mass = max(factor.cdf(high) - factor.cdf(low), 0.0)
                 if not mass > 0:

@@ -9,6 +9,7 @@ import numpy as np
 from ..numerics.arrays import Array, Seed, blocks, log_sum_exp, quiet
 from ..numerics.checks import size as whole
 from .data import Data
+from .discriminant import Discriminant
 from .parameters import Interval
 from .real_labels import integrate_label
 from .space import Space, Theta, Thetas
@@ -202,6 +203,10 @@ class Model:
         """I_XY and I_X in the free entries, good to about 1e-12."""
         return None
 
+    def discriminant(self, theta: Theta) -> Discriminant | None:
+        """The classes in a few coordinates, if they are normal with log odds linear in x."""
+        return None
+
     def standardize(self, theta: Theta) -> tuple[Theta, Array, Array] | None:
         """A better conditioned θ that poses the same problem, and the Jacobians to it and back."""
         return None
@@ -245,6 +250,7 @@ class Model:
         self, function: Callable[..., Array], at_once: bool, thetas: Thetas, x: Array, *y: Array
     ) -> Array:
         shape = (thetas.count, len(x))
+        values: Any
         if at_once:
             values = function({k: v[:, None] for k, v in thetas.items()}, self.shown(x), *y)
         else:

@@ -73,7 +73,7 @@ class CastelliCover(Family):
         return np.asarray(np.log(np.exp(log_weight.T) @ np.exp(log_density - top)) + top)
 
     def breaks(self, theta: Theta) -> Array:
-        return np.unique([law.support for law in self._laws] or [0.0, 1.0])
+        return np.unique([law.support for law in self._laws] or [(0.0, 1.0)])
 
     def scores(self, theta: Theta, x: Array, y: Array) -> Array:
         return np.array([[1 / theta["theta"]], [-1 / (1 - theta["theta"])]])[y]

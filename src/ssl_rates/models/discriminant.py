@@ -7,7 +7,6 @@ quadrature is needed only along those few, however many features there are.
 
 from collections.abc import Callable
 from itertools import combinations
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 from scipy.linalg import null_space
@@ -15,7 +14,6 @@ from scipy.special import ndtr
 
 from ..numerics.arrays import Array, blocks, log_sum_exp
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
-from .space import Theta
 
 
 def discriminant_frame(slopes: Array) -> tuple[Array, int]:
@@ -144,13 +142,6 @@ class Discriminant:
         mixed = np.tensordot(moments, along, ((1, 3), (0, 1)))
         mixed = np.hstack([mixed, np.tensordot(moments[..., 0, 0], across, 1)])
         return np.tensordot(affine, mixed, ((0, 1), (0, 1)))
-
-
-@runtime_checkable
-class LinearOdds(Protocol):
-    """A model that may have this structure."""
-
-    def discriminant(self, theta: Theta) -> Discriminant | None: ...
 
 
 def _density(t: Array) -> Array:

@@ -90,7 +90,7 @@ class MixtureModel(Family):
             for (weight, law), rows in zip(parts, members, strict=False):
                 if len(rows):
                     joint[which, rows] = np.log(weight) + law.log_density(x[rows])
-        return np.fmax(joint, -np.inf, out=joint)
+        return np.asarray(np.fmax(joint, -np.inf, out=joint))
 
     @cached_property
     def _broadcasts(self) -> bool:
@@ -103,7 +103,7 @@ class MixtureModel(Family):
         for which, parts in self._frozen(thetas, at_once):
             for k, (weight, law) in enumerate(parts):
                 np.add(np.log(weight), law.log_density(x), out=table[k, which])
-        return np.fmax(table, -np.inf, out=table)
+        return np.asarray(np.fmax(table, -np.inf, out=table))
 
     def _frozen(self, thetas: Thetas, at_once: bool) -> Any:
         """Pairs of an index into `thetas` and the classes there, kept since freezing is slow."""

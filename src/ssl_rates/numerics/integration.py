@@ -32,9 +32,13 @@ class Cloud:
         return Cloud(self.u[held], self.log_weight[held])
 
     def distance(self, other: "Cloud") -> float:
-        """The larger of the gap in log total and the typical gap in mean, in deviations."""
-        (mean, variance), (other_mean, _) = self.moments(self.u[0]), other.moments(self.u[0])
-        shift = np.sqrt(np.mean(np.square(mean - other_mean) / variance))
+        """The larger of the gap in log total and the typical gap in mean and spread."""
+        (mean, variance), (other_mean, other_variance) = (
+            self.moments(self.u[0]),
+            other.moments(self.u[0]),
+        )
+        stretch = np.log(variance / other_variance) / 2
+        shift = np.sqrt(np.mean(np.square(mean - other_mean) / variance + stretch**2))
         return float(
             np.nan_to_num(np.max([abs(self.log_total - other.log_total), shift]), nan=np.inf)
         )

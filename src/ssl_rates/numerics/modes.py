@@ -146,7 +146,7 @@ def settle(f: LogDensity, mode: Mode) -> Mode:
 
 def triangular(root: Array) -> Array:
     """The Cholesky factor of ``root @ root.T``, without forming that product."""
-    upper = np.linalg.qr(root.T, mode="r")
+    upper = np.linalg.qr(root.T)[1]
     return np.asarray(upper.T * np.sign(np.diag(upper)))
 
 

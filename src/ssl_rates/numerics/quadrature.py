@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 import scipy
-from scipy.special import ndtri, roots_hermitenorm, roots_legendre
+from scipy.linalg import block_diag
+from scipy.special import eval_legendre, ndtri, roots_hermitenorm, roots_jacobi, roots_legendre
 
 from .arrays import Array
 
@@ -41,24 +42,27 @@ def adapt(f: Callable[[Array], Array], edges: Array, tolerance: float) -> Array:
     `f` maps points (n,) to several non-negative integrands (count, n). Each is held to
     `tolerance` of its own total.
     """
-
-    def integrate(low: Array, high: Array) -> Array:
-        nodes, weights = panel_rule(low, high)
-        totals: Array = (f(nodes.ravel()).reshape(-1, *nodes.shape) * weights).sum(-1)
-        return totals
-
-    low, high = edges[:-1], edges[1:]
-    whole, settled = integrate(low, high), 0.0
+    # Each panel is checked against Lobatto's rule on its halves. That rule has nodes at the ends,
+    # so it sees a kink that hides beside an edge from Gauss's.
+    gauss, gauss_weight = legendre(_ORDER)
+    ends = np.r_[0.0, (roots_jacobi(_ORDER - 2, 1, 1)[0] + 1) / 2, 1.0]
+    end_weight = 1 / (_ORDER * (_ORDER - 1) * eval_legendre(_ORDER - 1, 2 * ends - 1) ** 2)
+    nodes = np.r_[gauss, ends / 2, (1 + ends) / 2]
+    weights = block_diag(gauss_weight, np.tile(end_weight / 2, 2))
+    low, high, settled = edges[:-1], edges[1:], 0.0
     while 0 < len(low) < _MAX_PANELS and len(edges) < 4 * _MAX_PANELS:
-        middle = (low + high) / 2
-        left, right = np.hsplit(integrate(np.r_[low, middle], np.r_[middle, high]), 2)
-        total = settled + (left + right).sum(1, keepdims=True)
-        split = (np.abs(left + right - whole) > tolerance * total).any(0)
-        split &= high - low > 1e-13 * (1 + np.abs(middle))
+        width, middle = high - low, (low + high) / 2
+        values = f((low[:, None] + width[:, None] * nodes).ravel()).reshape(
+            -1, len(low), len(nodes)
+        )
+        whole, halves = np.moveaxis(values @ weights.T, -1, 0) * width
+        split = (np.abs(halves - whole) > tolerance * (settled + halves.sum(1, keepdims=True))).any(
+            0
+        )
+        split &= width > 1e-13 * (1 + np.abs(middle))
         settled = settled + whole[:, ~split].sum(1, keepdims=True)
         edges = np.r_[edges, middle[split]]
         low, high = np.r_[low[split], middle[split]], np.r_[middle[split], high[split]]
-        whole = np.hstack([left[:, split], right[:, split]])
     return np.sort(edges)
 
 

@@ -70,7 +70,9 @@ class WarmBayes(Contender):
         if len(model.labels) > MAX_PERMUTED and experiment.rival_risk > 1e-3:
             modes = find_modes(model, data, self.prior, rng=rng)  # swaps alone are not enough
         else:
-            starts = [(experiment.main.center, experiment.main.root)]
+            starts: list[tuple[Array, Array | None]] = [
+                (experiment.main.center, experiment.main.root)
+            ]
             starts += [(r.u, r.mode.root if r.mode else None) for r in experiment.rivals]
             heights = f(np.array([center for center, _ in starts])) if starts[1:] else np.zeros(1)
             near = np.flatnonzero(heights >= heights.max() - 25 - 2 * size)

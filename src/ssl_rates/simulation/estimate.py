@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ..numerics.arrays import Array, quiet
 from ..numerics.parallel import Map
 from .engine import Engine, Replicates
 
+_T = TypeVar("_T")
 _TASK_SECONDS = 0.4
 _MAX_SECONDS = 1800.0  # by the engine's own formula
 
@@ -89,31 +90,39 @@ class _Sums:
         return float(np.max(np.where(np.isfinite(self.shift), np.maximum(needs, least), 0)))
 
 
-@quiet
-def _replicates(engine: Engine, check: bool, task: tuple[int, tuple[int, ...]]) -> Replicates:
-    count, rng = task[0], np.random.default_rng(task[1])
-    sizes = np.diff(np.r_[0 : count : engine.chunk, count]).tolist()
-    return Replicates.join([engine.run(size, rng, check=check) for size in sizes])
+class _Task(NamedTuple):
+    """Replicates `start` to `stop` of the run called `seed`."""
+
+    seed: tuple[int, ...]
+    start: int
+    stop: int
 
 
 @quiet
-def _sums(
-    engine: Engine, coefficients: Array, origin: Array, task: tuple[int, tuple[int, ...]]
-) -> _Sums:
+def _replicates(engine: Engine, check: bool, task: _Task) -> Replicates:
+    """Each chunk has its own stream, so neither the workers nor the tasks' sizes matter."""
+    parts = []
+    for start in range(task.start, task.stop, engine.chunk):
+        rng = np.random.default_rng((*task.seed, start))
+        parts.append(engine.run(min(engine.chunk, task.stop - start), rng, check=check))
+    return Replicates.join(parts)
+
+
+@quiet
+def _sums(engine: Engine, coefficients: Array, origin: Array, task: _Task) -> _Sums:
     return _Sums.of(_replicates(engine, False, task), coefficients, origin)
 
 
 def _run(
-    function: Callable[[Any], Any], engine: Engine, count: int, goal: Goal, stage: int, share: float
-) -> list[Any]:
-    """Cut `count` replicates into tasks, each with its own stream, whatever the workers."""
-    parts = int(np.clip(np.ceil(count * engine.seconds / _TASK_SECONDS), 1, count))
-    sizes = np.diff(np.linspace(0, count, parts + 1).round().astype(int)).tolist()
-    tasks = [(size, (*goal.seed, stage, index)) for index, size in enumerate(sizes)]
+    work: Callable[[_Task], _T], engine: Engine, count: int, goal: Goal, stage: int, share: float
+) -> list[_T]:
+    """Do `count` replicates in tasks, and advance the progress bar by `share` in all."""
+    size = engine.chunk * int(np.ceil(_TASK_SECONDS / engine.seconds / engine.chunk))
+    tasks = [_Task((*goal.seed, stage), k, min(k + size, count)) for k in range(0, count, size)]
     results = []
-    for result in (goal.map if parts > 1 else map)(function, tasks):
+    for result in (goal.map if len(tasks) > 1 else map)(work, tasks):
         results.append(result)
-        goal.advance(share / parts)
+        goal.advance(share / len(tasks))
     return results
 
 
@@ -163,7 +172,7 @@ def estimate(
     def run(count: float, stage: int, share: float) -> _Sums:
         summed = partial(_sums, engine, coefficients, origin)
         head, *rest = _run(summed, engine, int(np.ceil(count)), goal, stage, share)
-        return sum(rest, head)  # type: ignore[no-any-return]
+        return sum(rest, head)
 
     most = max(_MAX_SECONDS / engine.seconds, engine.least)
     if goal.replicates is None and 16 * size < need < 2 * most:  # a longer pilot narrows the margin
@@ -196,5 +205,6 @@ def estimate(
 
 def _numerical(engine: Engine, sums: _Sums, doubt: Array, origin: Array, rounding: float) -> Array:
     doubt = np.abs(sums.doubt / sums.count) if engine.always_checks else doubt
-    relative = np.abs(origin + sums.shift) * (engine.error + rounding)
-    return np.asarray(doubt + relative + engine.experiment.negligible / 4)
+    size = np.abs(origin + sums.shift)
+    lost = np.where(size < engine.experiment.negligible, 0.8 * size, 0.0)  # it may well be zero
+    return np.asarray(doubt + size * (engine.error + rounding) + lost)

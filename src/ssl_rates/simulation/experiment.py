@@ -38,7 +38,7 @@ class Experiment:
         self.gain = 1 / (n + m * study.information.spectrum + 2)
         first_order = study.first_order.risk(n + 1, m) if study.loss else 1.0
         self.scale = float(np.clip(first_order, 1e-300, 1.0))
-        self.negligible = max(1e-12 * self.scale, 1e-26)  # a risk that is as good as zero
+        self.negligible = max(1e-12 * self.scale, 1e-26) if study.loss else 1e-6  # as good as zero
         # The tails of a few dozen rows feel the gaps between nodes, so start those a level up.
         self._level = int(any(self._raw < size < 50 for size in (n, m)))
         self.sources = self._sources(self._level)
@@ -180,10 +180,12 @@ class Experiment:
         shift, vectors = sample.score * self.gain, self.study.information.vectors
         spread = self.covariance * self.gain * self.gain[:, None]
         if hessian is None:
-            return np.asarray((shift * sample.score).sum(1) - np.diag(spread) @ (1 / self.gain)) / 2
+            return np.asarray(
+                (shift * sample.score).sum(1) / 2 - np.diag(spread) @ (0.5 / self.gain)
+            )
         shift, spread = shift @ vectors.T, vectors @ spread @ vectors.T
         expected = (spread * (hessian if mean is None else mean)).sum()
-        return np.asarray((shift @ hessian * shift).sum(1) - expected) / 2
+        return np.asarray(((shift @ hessian * shift).sum(1) - expected) / 2)
 
     def check_proper(self) -> None:
         """Refuse a prior that leaves the posterior of a typical data set improper."""

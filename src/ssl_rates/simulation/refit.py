@@ -32,7 +32,7 @@ class Refit(Engine):
         self._level = 0
         if study.loss and study.exact:  # refine the tester until its Hessian stops moving
             vectors = study.information.vectors * np.sqrt(experiment.gain)
-            for self._level in range(4):  # noqa: B020
+            for self._level in range(4):
                 old, new = (
                     (study.tester(k).hessian @ vectors * vectors).sum()
                     for k in (self._level, self._level + 1)

@@ -34,7 +34,7 @@ class Rival:
 def log_moment(mass: Array, exponent: Array) -> Array:
     """log Σ mass · exp(exponent) along the first axis, accurate when it is near 0."""
     near = np.log1p(mass @ np.expm1(exponent))
-    return np.where(near > -1, near, np.log(mass @ np.exp(exponent)))
+    return np.asarray(np.where(near > -1, near, np.log(mass @ np.exp(exponent))))
 
 
 def find_rivals(f: Objective, main: Mode, sources: list[Source], floor: float) -> list[Rival]:
