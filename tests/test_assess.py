@@ -56,6 +56,7 @@ def test_a_wrong_model_hurts_and_buys_no_unlabeled_rows(wrong):
     assert "failed" in repr(plan)
 
 
+@pytest.mark.slow
 def test_the_baseline_is_the_held_out_loss_of_labels_alone():
     x, y = MODEL.sample(THETA, 6000, rng=1)
     result = sr.assess(x[:3000], y[:3000], x[3000:], loss="squared", rng=0, progress=False)
@@ -65,6 +66,7 @@ def test_the_baseline_is_the_held_out_loss_of_labels_alone():
     assert result.baseline == pytest.approx(losses.mean(), abs=1 / 3000)
 
 
+@pytest.mark.slow
 def test_the_interval_narrows_as_the_root_of_the_pilots_size():
     widths = []
     for n in (400, 6400):
@@ -188,7 +190,7 @@ def test_the_default_is_safe_on_a_table_and_keeps_the_gain_on_its_twin(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["unequal spread*", "randhie"])
+@pytest.mark.parametrize("name", ["unequal spread", "randhie"])
 def test_the_exchange_rates_interval_covers_the_truth(name):
     from pilot_study import coverage
 

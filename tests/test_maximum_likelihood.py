@@ -126,7 +126,7 @@ def test_the_two_sample_test_has_its_level_on_awkward_columns_and_sees_a_change_
     def p_value(scale):
         rows = np.c_[rng.standard_cauchy(200), rng.random(200) < 0.03, np.ones(200)]
         rows = np.c_[rows, rng.normal(size=200) * np.where(np.arange(200) < 30, scale, 1)]
-        return resampling.two_sample_p(rows, 30, rng)
+        return resampling.two_sample_p(rows, 30, range(1, 3), rng)
 
     assert stats.binomtest(sum(p_value(1) <= 0.1 for _ in range(500)), 500, 0.1).pvalue > 0.001
     assert np.median([p_value(3) for _ in range(9)]) < 0.02

@@ -93,8 +93,10 @@ class Forecast:
         if null.capped:
             weight = min(1.0, weight * (data.m / data.n) / (null.m / null.n))
         draw = partial(null.replicate, partial(_refit, null, weight, loss))
-        refits = [refit for refit in run(draw, rng.spawn(cls.REPLICATES)) if refit is not None]
-        return cls(theory, _rough(population, loss), refits, null.n / data.n)
+        found = run(draw, rng.spawn(cls.REPLICATES))
+        refits = [refit for refit in found if refit and refit.weights.any()]
+        rough = _rough(population, loss)
+        return cls(theory, rough if rough.weights.any() else theory, refits, null.n / data.n)
 
     @quiet
     def _estimate(
@@ -107,7 +109,7 @@ class Forecast:
         power: float,
     ) -> Estimate:
         values = np.array([value(theory) for theory in (self.theory, self.rough, *self.refits)])
-        scaled = np.maximum(values - floor, 0.0) ** power
+        scaled = np.maximum(values - floor, 1e-3 * floor) ** power
         errors = scaled[2:] - scaled[1]
         if len(errors) < self.REPLICATES // 4:  # too few pilots like this one can be fitted
             bias, spread = np.zeros_like(scaled[0]), np.full_like(scaled[0], np.inf)
@@ -146,9 +148,9 @@ def _rough(population: Population, loss: Loss) -> FirstOrder:
         x, _ = model.generate(theta, max(1500, 4 * model.space.size), np.random.default_rng(0))
         return population.on(Nodes(x, np.ones(len(x)), exact=False))
 
-    joint, marginal = model.information(theta) or matrices(
-        population, affordable(population.rule(0))
-    )
+    # A closed form may hide an integral with a dimension for each class.
+    known = model.information(theta) if len(model.labels) <= 3 else None
+    joint, marginal = known or matrices(population, affordable(population.rule(0)))
     information = FisherInformation(joint, marginal, error=1e-6)
     if isinstance(loss, LogLoss) or (model.discrete.all() and not loss.smooth):
         return FirstOrder.of(population, loss, information)

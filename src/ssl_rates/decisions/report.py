@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..learners.evidence import LAW_LEVEL, Change, Evidence, Verdict
+from ..learners.evidence import POPULATION_LEVEL, SHAPE_LEVEL, Change, Evidence, Verdict
 from ..learners.maximum_likelihood import MaximumLikelihood
 from ..losses.base import Loss
 from ..numerics.arrays import plain
@@ -157,9 +157,9 @@ def _rate(value: float) -> str:
 def explain(evidence: Evidence) -> tuple[str, bool]:
     """The reason for the verdict, and whether the model passed every test."""
     faults = []
-    if evidence.population <= min(LAW_LEVEL, evidence.shape):
+    if evidence.population <= POPULATION_LEVEL:
         faults.append("the unlabeled rows seem to be from another population")
-    elif evidence.shape <= LAW_LEVEL:
+    elif evidence.shape <= SHAPE_LEVEL:
         faults.append("the features do not follow the model")
     if not evidence.agrees:
         faults.append("labeled and unlabeled rows point to different classifiers")
@@ -168,7 +168,9 @@ def explain(evidence: Evidence) -> tuple[str, bool]:
         slight = "; but the classes overlap so much that the gain is slight, if any"
         return f"{reason}{slight if evidence.faint else ''}.", True
     outcome = {
-        "helps": "but full weight still predicts held-out labels clearly better",
+        "helps": "but the classes lie far apart, and both kinds of row point to one classifier"
+        if evidence.distinct
+        else "but full weight still predicts held-out labels clearly better",
         "hurts": "so full weight pulls the fit away from the labels",
         "undecided": "but the held-out labels do not settle whether full weight does harm",
     }

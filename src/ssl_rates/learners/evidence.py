@@ -24,11 +24,11 @@ from .resampling import folds, monte_carlo_p, subsample, thinned, two_sample_p
 
 Verdict = Literal["helps", "hurts", "undecided"]
 
-AGREEMENT_LEVEL, LAW_LEVEL = 0.1, 0.02
+AGREEMENT_LEVEL, POPULATION_LEVEL, SHAPE_LEVEL = 0.1, 0.01, 0.04
 _HURTS_LEVEL = 0.03
 _DOUBT_LEVEL = 0.15  # high, since a false alarm only lowers the weight
-_NEGLIGIBLE = 0.005  # nats a row
 _RUNGS, _TEMPERED = (0.3, 1.0), 2.0  # the weight of all unlabeled rows over that of all labeled
+_TIE = 0.05  # nats over all labeled rows: too small a disagreement to count
 _FOLDS = 5
 _TEST_ROWS, _FOLD_ROWS = 3000, 20_000
 
@@ -93,8 +93,8 @@ class Evidence:
         null = Bootstrap.like(self.model, full, self.data)
         draw = partial(null.replicate, null.disagreement)
         draws = (self._run or map)(draw, self._null.spawn(self.REPLICATES if self._run else 19))
-        # Three extreme draws in 19 settle that the p-value is above every level.
-        extreme = (value is None or value > observed - 1e-6 for value in draws)
+        # Three extreme draws in 19 settle that the p-value is above the level of doubt.
+        extreme = (value is None or value > observed - _TIE for value in draws)
         return monte_carlo_p(extreme, np.inf if self._run else 3)
 
     @cached_property
@@ -112,18 +112,20 @@ class Evidence:
         log_density = self.model.log_marginal(Thetas.of(theta), x)[0]
         finite = log_density[np.isfinite(log_density)]
         rows = np.column_stack([x, np.clip(log_density, finite.min(), finite.max())])
-        return two_sample_p(rows, _TEST_ROWS, self._shape)
+        # A fit often matches the first two moments whatever the data, so it is the rest that tell.
+        return two_sample_p(rows, _TEST_ROWS, range(3, 7), self._shape)
 
     @cached_property
     def population(self) -> float:
         """The p-value for the labeled rows' features against the unlabeled rows'."""
         x = np.vstack(self._rows)  # a summary that used the fit would know which rows had labels
-        return two_sample_p(np.hstack([x, _outline(x)]), len(self._rows[0]), self._pool)
+        rows = np.hstack([x, _outline(x)])
+        return two_sample_p(rows, len(self._rows[0]), range(1, 3), self._pool)
 
     @property
     def plausible(self) -> bool:
         """Whether the features of all rows could come from the model."""
-        return self.shape > LAW_LEVEL and self.population > LAW_LEVEL
+        return self.shape > SHAPE_LEVEL and self.population > POPULATION_LEVEL
 
     @property
     def agrees(self) -> bool:
@@ -161,9 +163,34 @@ class Evidence:
         """Whether the held-out change exceeds so many standard errors, or is unknown."""
         return not self.log_loss.change[index] <= errors * self.log_loss.error[index]
 
+    @cached_property
+    def _explained(self) -> float:
+        """The share of the variance of a class label that x explains; NaN for a real label."""
+        if self.model.classes is None:
+            return np.nan
+        q = np.exp(Predictive.plug_in(self.model, self.alone).log_proba(self._rows[0]))
+        return float(q.var(1).sum() / (1 - np.square(q.mean(1)).sum()))
+
+    @property
+    def faint(self) -> bool:
+        """Whether the classes overlap so much that EM may follow noise in the unlabeled rows.
+
+        Such clusters show only in the third moments of x, hence the cube.
+        """
+        return not self.model.unimodal and self.data.m * self._explained**3 < 0.3 * self.data.n
+
+    @property
+    def distinct(self) -> bool:
+        """Whether the classes lie so far apart that a wrong shape for them does little harm."""
+        return self._explained > 0.9
+
     @property
     def helps(self) -> bool:
-        return (self.plausible or not self._above(-2)) and self.agrees
+        if self.plausible:
+            return self.agrees
+        if self.population <= POPULATION_LEVEL:
+            return False
+        return (self.distinct and self.agreement > 0.25) or (not self._above(-2) and self.agrees)
 
     @property
     def verdict(self) -> Verdict:
@@ -173,23 +200,10 @@ class Evidence:
         if self.plausible:
             hurts = self.agreement <= _HURTS_LEVEL and self._above(-1)
         elif self.agrees:
-            hurts = self._above(1) and self.log_loss.change[-1] > _NEGLIGIBLE
+            hurts = self._above(0.5) and not self.distinct
         else:
             hurts = self._above(-0.5)
         return "hurts" if hurts else "undecided"
-
-    @cached_property
-    def faint(self) -> bool:
-        """Whether the classes overlap so much that EM may follow noise in the unlabeled rows.
-
-        Such clusters show only in the third moments of x, whose information goes as the cube
-        of the share of the label's variance that x explains.
-        """
-        if self.model.classes is None or self.model.unimodal:
-            return False
-        q = np.exp(Predictive.plug_in(self.model, self.alone).log_proba(self._rows[0]))
-        explained = q.var(1).sum() / (1 - np.square(q.mean(1)).sum())
-        return bool(self.data.m * explained**3 < 0.3 * self.data.n)
 
     @property
     def weight(self) -> float:
@@ -199,12 +213,14 @@ class Evidence:
         held-out loss would do worse: a pilot whose labels mislead also misleads its own
         cross-validation, just when unlabeled rows would help most.
         """
+        tempered = _TEMPERED * self.data.n / self.data.m
         if self.plausible and self.agreement > 0.05:
-            doubt = self.agreement <= _DOUBT_LEVEL or self.faint
-            return min(1.0, _TEMPERED * self.data.n / self.data.m) if doubt else 1.0
+            return min(1.0, tempered) if self.agreement <= _DOUBT_LEVEL or self.faint else 1.0
         if self.helps:
-            return 1.0
-        slack = 1.5 if self.plausible else -0.5
+            return min(0.5, tempered) if self._above(-2) else 1.0
+        slack, harm = (1.5, 0.1) if self.plausible else (0.0, 0.0)
+        if self._above(slack) and not self.log_loss.change[-1] < harm:
+            slack = -1.0  # full weight does harm, so a lower rung has to show a gain
         return max(w for k, w in enumerate(self.weights[:-1]) if not (k and self._above(slack, k)))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ..models.data import Data
 from ..numerics.arrays import Array
@@ -58,25 +59,42 @@ def monte_carlo_p(extreme: Iterable[bool], enough: float = np.inf) -> float:
     return (found + 1) / (tried + 1)
 
 
-def two_sample_p(rows: Array, first: int, rng: np.random.Generator) -> float:
+def two_sample_p(rows: Array, first: int, degrees: range, rng: np.random.Generator) -> float:
     """A permutation test that the `first` of the rows and the rest have one law in every column.
 
-    This is Neyman's smooth test, of degree 4, in the column that differs most. Each column is
-    first squeezed into (−1, 1), so that no single row decides.
+    This is Neyman's smooth test. It looks both at degrees 1 to 4 in the column that differs most,
+    and at `degrees` summed over all columns.
     """
-    z = np.array(rows.T, order="C")
-    z -= z.mean(1, keepdims=True)
+    basis = _polynomials(rows.T, max(4, degrees[-1]))
+    basis /= np.sqrt(first * (1 - first / len(rows)) / len(rows))
+    columns = basis.shape[1]
+
+    def tail(members: Array) -> Array:
+        squares = np.square(basis @ members.T)
+        one, every = squares[:4].sum(0).max(0), squares[degrees[0] - 1 : degrees[-1]].sum((0, 1))
+        return np.asarray(
+            np.minimum(columns * chdtrc(4, one), chdtrc(columns * len(degrees), every))
+        )
+
+    member = (np.arange(len(rows)) < first).astype(float)
+    observed = tail(member[None]) * (1 + 1e-9)  # a tie counts as extreme
+    batches = (rng.permuted(np.tile(member, (count, 1)), axis=1) for count in (9, 20, 50, 120))
+    return monte_carlo_p((hit for batch in batches for hit in tail(batch) <= observed), 8)
+
+
+def _polynomials(columns: Array, degree: int) -> Array:
+    """Orthonormal polynomials of each column, as (degrees, columns, rows); 0 once they run out.
+
+    Each column is first squeezed into (−1, 1), so that no single row decides.
+    """
+    z = np.array(columns - columns.mean(1, keepdims=True), order="C")
     spread = z.std(1, keepdims=True)
     z /= np.where(spread > 0, np.hypot(z, 2 * spread), 1.0)
-    powers = np.stack([z, square := z * z, square * z, square * square], 1)
-    powers -= powers.mean(2, keepdims=True)
-    values, vectors = np.linalg.eigh(powers @ powers.mT)
-    values = np.where(values > 1e-9 * len(z.T), values, np.inf)  # a column with few values
-    basis = (vectors.mT @ powers / np.sqrt(values)[..., None]).reshape(-1, len(z.T))
-
-    def distance(member: Array) -> float:
-        return float(np.square(basis @ member).reshape(-1, 4).sum(1).max())
-
-    member = (np.arange(len(z.T)) < first).astype(float)
-    observed = distance(member) * (1 - 1e-9)  # a tie counts as extreme
-    return monte_carlo_p((distance(rng.permutation(member)) >= observed for _ in range(199)), 5)
+    basis = [np.full(z.shape, z.shape[1] ** -0.5)]
+    for _ in range(degree):
+        term = z * basis[-1]
+        for earlier in basis[-2:]:
+            term -= np.vecdot(term, earlier)[:, None] * earlier
+        length = np.linalg.norm(term, axis=1, keepdims=True)
+        basis.append(term / np.where(length > 1e-6, length, np.inf))
+    return np.array(basis[1:])
