@@ -1,0 +1,22 @@
+"""Sphinx settings. Build with ``python -m sphinx -W docs site``."""
+
+from importlib import metadata
+
+project = "ssl_rates"
+release = metadata.version(project)
+html_title = f"{project} {release}"
+html_theme = "furo"
+html_show_copyright = False
+html_show_sourcelink = False
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+
+default_role = "literal"  # docstrings put names in single backticks
+add_module_names = False
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+napoleon_use_ivar = True
+napoleon_use_rtype = False
+toc_object_entries_show_parents = "hide"
