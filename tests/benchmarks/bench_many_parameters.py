@@ -58,7 +58,7 @@ def nuts_seconds(model, theta):
 def run():
     model, theta = tied(2)
     ours, _ = cpu(lambda: sr.excess_risk(model, theta, N, M, rtol=0.02, rng=0), 1)
-    # To first order a replicate's risk is Σ w χ², which gives the replicates that plain averaging needs.
+    # To first order a replicate's risk is Σ w χ², which says how many a plain mean needs.
     shares = sr.fisher_information(model, theta).spectrum
     weights = (1 - shares) / (N + M * shares)
     count = 2 * np.square(weights).sum() / weights.sum() ** 2 / 0.02**2

@@ -98,7 +98,7 @@ class Prior:
             if self.space.size > 2:
                 raise ValueError(
                     "prior='jeffreys' needs a numerical I_XY at every theta, which is too slow "
-                    f"past 2 parameters, and {self.model!r} has {self.space.size}; use another prior"
+                    f"past 2 parameters, and {self.model!r} has {self.space.size}; use another"
                 )
             joint = np.array([self._joint_information(thetas, g) for g in range(thetas.count)])
         block = np.r_[tuple(self.space.slices[name] for name in self._jeffreys)]

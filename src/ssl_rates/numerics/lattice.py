@@ -25,12 +25,17 @@ class Lattice:
         self._frames = [_frame(mode) for mode in modes]
         self._reach = [self._probe(f, which) for which in range(len(modes))]
 
+    def widen(self, f: LogDensity) -> None:
+        """Reach as far about the first mode as another density's tails do."""
+        self._reach[0] = np.maximum(self._reach[0], self._probe(f, 0))
+
     def _probe(self, f: LogDensity, which: int) -> Array:
         """How many deviations out mass remains, on each side of each axis."""
         mode, axes = self.modes[which], self._frames[which].T
         u = mode.center + _DISTANCES[:, None, None] * np.vstack([-axes, axes])
         u = u.reshape(-1, len(axes))
-        fall = mode.height - f(u) - log_share(self.modes, which, u)
+        values = f(np.vstack([mode.center, u]))
+        fall = values[0] - values[1:] - log_share(self.modes, which, u)
         held = fall.reshape(len(_DISTANCES), -1) < self._depth[:, None]
         beyond = np.r_[_DISTANCES[1:], _DISTANCES[-1]][:, None]
         return np.asarray(np.where(held, beyond, 0.0).max(0).reshape(2, -1))

@@ -165,7 +165,7 @@ def _stencil(size: int, full: bool) -> Array:
 def _derivatives(
     f: LogDensity, center: Array, height: Array, frame: Array, full: bool, step: float = 0.5
 ) -> tuple[Array, Array]:
-    """The gradient and Hessian of each climber in its own frame; the diagonal only, unless `full`."""
+    """Each climber's gradient and Hessian in its own frame; the diagonal only, unless `full`."""
     count, size = center.shape
     steps = np.maximum(step, 3e-7 * np.sqrt(np.abs(height)))[:, None]  # stay above the rounding
     points = center[:, None] + steps[..., None] * (_stencil(size, full) @ frame.mT)

@@ -32,7 +32,7 @@ class Table:
     def _cells(self) -> list[list[str]]:
         """The header and the rows as text, with the middle of a long table left out."""
         header = list(self.to_dict())
-        rows = [[_text(value) for value in row.values()] for row in self]
+        rows = [[_text(*cell) for cell in row.items()] for row in self]
         if len(rows) > _MAX_ROWS:
             rows = [*rows[: _MAX_ROWS // 2], ["..."] * len(header), *rows[-_MAX_ROWS // 2 :]]
         return [header, *rows]
@@ -77,7 +77,7 @@ def columns(**arrays: Any) -> dict[str, list[Any]]:
     return dict(zip(arrays, flat, strict=True))
 
 
-def _text(value: Any) -> str:
+def _text(column: str, value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.5g}"
+        return f"{value:.2g}" if column.endswith("error") else f"{value:.5g}"
     return f"{value:,}" if type(value) is int else str(value)

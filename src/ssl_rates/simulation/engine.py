@@ -1,11 +1,20 @@
 """What the two engines have in common: replicates, and their running totals."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ..numerics.arrays import Array
 from .experiment import Experiment
+
+
+class Message(NamedTuple):
+    """A learner's failure or warning on one training set."""
+
+    learner: int
+    failed: bool
+    text: str
 
 
 @dataclass(frozen=True)
@@ -22,15 +31,13 @@ class Replicates:
         Quantities whose true mean is zero.
     doubt : (replicates, learners)
         What a finer computation would add to `values`, where that was tried.
-    messages : list
-        Each failure or warning of a fit, as (learner, failed, text).
     """
 
     values: Array
     weight: Array
     controls: Array
     doubt: Array
-    messages: list[tuple[int, bool, str]] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
 
     @classmethod
     def join(cls, parts: list["Replicates"]) -> "Replicates":

@@ -15,7 +15,8 @@ import numpy as np
 
 from ..numerics.arrays import Array, quiet
 from ..numerics.parallel import Map
-from .engine import Engine, Replicates
+from .engine import Engine, Message, Replicates
+from .sums import Sums
 
 _T = TypeVar("_T")
 _TASK_SECONDS = 0.4
@@ -32,62 +33,98 @@ class Goal:
     map: Map = map
     advance: Callable[[float], Any] = abs
 
+    def target(self, engine: Engine, mean: Array) -> Array:
+        """The standard error to reach."""
+        return np.asarray(np.maximum(self.rtol * np.abs(mean), engine.experiment.negligible))
+
 
 @dataclass(frozen=True)
 class Estimate:
-    """For each learner: the mean, its sampling and numerical errors, and any trouble."""
+    """For each learner: the mean, and its sampling and numerical errors."""
 
     mean: Array
     sampling_error: Array
     numerical_error: Array
     replicates: int
-    messages: Counter[tuple[int, bool, str]]
-    negligible: float
+    messages: Counter[Message]
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """Powers 0 to 4 of the residuals about the pilot's mean, and the doubt, each summed."""
-
-    powers: Array
+class _Pilot(NamedTuple):
+    engine: Engine
+    coefficients: Array
+    sums: Sums
     doubt: Array
-    messages: Counter[tuple[int, bool, str]]
 
-    @classmethod
-    def of(cls, batch: Replicates, coefficients: Array, origin: Array) -> "_Sums":
-        r = batch.residuals(coefficients) - origin
-        square = r * r
-        powers = np.array([p.sum(0) for p in (np.ones_like(r), r, square, square * r, square**2)])
-        return cls(powers, batch.weight @ batch.doubt, Counter(batch.messages))
 
-    def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(
-            self.powers + other.powers, self.doubt + other.doubt, self.messages + other.messages
-        )
+def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None = None) -> Estimate:
+    """Estimate the mean of the engine's values, or of `fallback`'s if it is not accurate enough."""
+    engine, coefficients, pilot, doubt = _calibrate(engine, goal)
+    if fallback and (doubt > 0.5 * goal.target(engine, pilot.mean)).any():
+        return estimate(fallback(), goal)
 
-    @property
-    def count(self) -> int:
-        return int(self.powers[0, 0])
+    def run(count: float, stage: int, share: float) -> Sums:
+        work = partial(_sums, engine, coefficients, pilot.origin)
+        head, *rest = _run(work, engine, int(np.ceil(count)), goal, stage, share)
+        return sum(rest, head)
 
-    @property
-    def shift(self) -> Array:
-        return np.asarray(self.powers[1] / self.count)
+    def numerical_error(sums: Sums) -> Array:
+        size, experiment = np.abs(sums.mean), engine.experiment
+        lost = np.where(size < experiment.negligible, 0.8 * size, 0.0)  # it may well be zero
+        own = np.abs(sums.doubt / sums.count) if engine.always_checks else doubt
+        return np.asarray(own + size * (engine.error + experiment.rounding) + lost)
 
-    @property
-    def variance(self) -> Array:
-        return np.asarray(
-            np.maximum(self.powers[2] - self.count * self.shift**2, 0) / (self.count - 1)
-        )
+    most = max(_MAX_SECONDS / engine.seconds, engine.least)
+    need = _need(engine, goal, pilot)
+    if goal.replicates is None and 16 * pilot.count < need < 2 * most:
+        pilot += run(need / 16, 1, 0.05)  # a longer pilot narrows the margin
+        need = _need(engine, goal, pilot)
+    if goal.replicates is None and need > most:  # out of reach: give a rough answer, quickly
+        sums = run(max(most / 400, engine.least), 2, 0.95)
+    else:
+        sums = run(need, 2, 0.95) if need else pilot
+    for stage in range(3, 8) if goal.replicates is None else ():
+        allowed = goal.target(engine, sums.mean) ** 2
+        room = np.maximum(allowed - numerical_error(sums) ** 2, allowed / 4)
+        need = np.nan_to_num(sums.variance / room, posinf=1e30).max()
+        if not sums.count < need <= most:
+            break
+        sums += run(1.2 * need - sums.count, stage, 0.0)
 
-    def need(self, target: Array, least: int) -> float:
-        """The replicates that reach the `target` error, with a margin for the noise in this variance."""
-        skew, kurtosis = self.powers[3:] / self.count / self.variance ** np.array([[1.5], [2]])
-        margin = 1.1 + np.minimum(1.5 * np.sqrt(kurtosis / self.count), 0.7)
-        for_rtol = margin * self.variance / target**2
-        # A skewed mean needs more terms before its normal interval holds (Cochran's rule).
-        for_skew = np.minimum(30 * skew**2, 8 * least)
-        needs = np.nan_to_num([for_rtol, for_skew], posinf=1e30)
-        return float(np.max(np.where(np.isfinite(self.shift), np.maximum(needs, least), 0)))
+    # A failure or an infinite risk in the pilot counts, though its values do not.
+    mean = sums.mean + np.where(np.isfinite(pilot.mean), 0.0, pilot.mean)
+    messages = sums.messages | Counter(message for message in pilot.messages if message.failed)
+    error = np.sqrt(sums.variance / sums.count)
+    return Estimate(mean, error, numerical_error(sums), sums.count, messages)
+
+
+def _need(engine: Engine, goal: Goal, pilot: Sums) -> float:
+    return goal.replicates or pilot.need(goal.target(engine, pilot.mean), engine.least)
+
+
+def _calibrate(engine: Engine, goal: Goal) -> _Pilot:
+    """Refine the engine until its doubt is small beside the sampling error to come."""
+    before, experiment = np.inf, engine.experiment
+    while True:
+        size = min(engine.pilot, max(goal.replicates or engine.pilot, 16))
+        batch = Replicates.join(_run(partial(_replicates, engine, True), engine, size, goal, 0, 0))
+        coefficients = batch.coefficients()
+        origin = np.nan_to_num(batch.residuals(coefficients).mean(0), posinf=0.0, neginf=0.0)
+        sums, target = Sums.of(batch, coefficients, origin), goal.target(engine, origin)
+        doubts = batch.weight[:, None] * batch.doubt
+        doubt, noise = np.abs(doubts.mean(0)), doubts.std(0) / np.sqrt(size)
+        if engine.always_checks:
+            # The run proper measures the doubt again, so act only on what is plain already.
+            excess = (doubt - noise) / (0.4 * target)
+        else:
+            doubt = 1.5 * np.hypot(doubt, noise)  # the finer engine is not exact either
+            count = min(_need(engine, goal, sums), _MAX_SECONDS / engine.seconds)
+            floor = np.abs(origin) * max(experiment.rounding, 1e-9) + experiment.negligible / 4
+            excess = doubt / (np.sqrt(sums.variance / count) / 4 + floor)
+        worst = np.nan_to_num(excess, posinf=1e30).max()
+        stuck = worst > before / 2 and (doubt < 0.01 * target).all()
+        if worst <= 1 or stuck or not (finer := engine.finer()):
+            return _Pilot(engine, coefficients, sums, doubt)
+        engine, before = finer, worst
 
 
 class _Task(NamedTuple):
@@ -109,8 +146,8 @@ def _replicates(engine: Engine, check: bool, task: _Task) -> Replicates:
 
 
 @quiet
-def _sums(engine: Engine, coefficients: Array, origin: Array, task: _Task) -> _Sums:
-    return _Sums.of(_replicates(engine, False, task), coefficients, origin)
+def _sums(engine: Engine, coefficients: Array, origin: Array, task: _Task) -> Sums:
+    return Sums.of(_replicates(engine, False, task), coefficients, origin)
 
 
 def _run(
@@ -124,87 +161,3 @@ def _run(
         results.append(result)
         goal.advance(share / len(tasks))
     return results
-
-
-def estimate(
-    engine: Engine, goal: Goal, rounding: float, fallback: Callable[[], Engine] | None = None
-) -> Estimate:
-    """Estimate the mean of the engine's values.
-
-    `rounding` is the relative error of arithmetic at this size. `fallback` gives an engine to
-    turn to if this one cannot be made accurate enough.
-    """
-
-    def target(mean: Array) -> Array:
-        return np.asarray(np.maximum(goal.rtol * np.abs(mean), negligible))
-
-    before, negligible = np.inf, engine.experiment.negligible
-    while True:
-        size = (
-            engine.pilot if goal.replicates is None else min(engine.pilot, max(goal.replicates, 16))
-        )
-        pilot = Replicates.join(_run(partial(_replicates, engine, True), engine, size, goal, 0, 0))
-        coefficients = pilot.coefficients()
-        origin = np.nan_to_num(pilot.residuals(coefficients).mean(0), posinf=0.0, neginf=0.0)
-        first = _Sums.of(pilot, coefficients, origin)
-        need = goal.replicates or first.need(target(origin + first.shift), engine.least)
-        doubts = pilot.weight[:, None] * pilot.doubt
-        doubt, noise = np.abs(doubts.mean(0)), doubts.std(0) / np.sqrt(size)
-        if (
-            engine.always_checks
-        ):  # the run proper measures the doubt again, so act only if it is plain
-            excess = (doubt - noise) / (0.4 * target(origin))
-        else:
-            doubt = 1.5 * np.hypot(doubt, noise)  # the finer engine is not exact either
-            aim = np.sqrt(first.variance / min(need, _MAX_SECONDS / engine.seconds)) / 4
-            excess = doubt / (aim + np.abs(origin) * max(rounding, 1e-9) + negligible / 4)
-        worst = np.nan_to_num(excess, posinf=1e30).max()
-        stuck = worst > before / 2 and (doubt < 0.01 * target(origin)).all()
-        if worst <= 1 or stuck:
-            break
-        if finer := engine.finer():
-            engine, before = finer, worst
-        elif fallback and (doubt > 0.5 * target(origin)).any():
-            return estimate(fallback(), goal, rounding)
-        else:
-            break
-
-    def run(count: float, stage: int, share: float) -> _Sums:
-        summed = partial(_sums, engine, coefficients, origin)
-        head, *rest = _run(summed, engine, int(np.ceil(count)), goal, stage, share)
-        return sum(rest, head)
-
-    most = max(_MAX_SECONDS / engine.seconds, engine.least)
-    if goal.replicates is None and 16 * size < need < 2 * most:  # a longer pilot narrows the margin
-        first += run(need / 16, 1, 0.05)
-        need = first.need(target(origin + first.shift), engine.least)
-    hopeless = goal.replicates is None and need > most
-    sums = run(max(most / 400, engine.least) if hopeless else need, 2, 0.95) if need else first
-    for stage in range(3, 8) if goal.replicates is None and not hopeless else ():
-        allowed = target(origin + sums.shift)
-        numerical = _numerical(engine, sums, doubt, origin, rounding)
-        room = np.maximum(allowed**2 - numerical**2, allowed**2 / 4)
-        need = np.nan_to_num(sums.variance / room, posinf=1e30).max()
-        if need <= sums.count or need > most:
-            break
-        sums += run(1.2 * need - sums.count, stage, 0.0)
-
-    # A failure or an infinite risk in the pilot counts, though its values do not.
-    trouble = np.where(np.isfinite(first.shift), 0.0, first.shift)
-    return Estimate(
-        origin + sums.shift + trouble,
-        np.sqrt(sums.variance / sums.count),
-        _numerical(engine, sums, doubt, origin, rounding),
-        sums.count,
-        sums.messages
-        if sums is first
-        else sums.messages + Counter(k for k in first.messages if k[1] and k not in sums.messages),
-        negligible,
-    )
-
-
-def _numerical(engine: Engine, sums: _Sums, doubt: Array, origin: Array, rounding: float) -> Array:
-    doubt = np.abs(sums.doubt / sums.count) if engine.always_checks else doubt
-    size = np.abs(origin + sums.shift)
-    lost = np.where(size < engine.experiment.negligible, 0.8 * size, 0.0)  # it may well be zero
-    return np.asarray(doubt + size * (engine.error + rounding) + lost)

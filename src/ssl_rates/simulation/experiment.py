@@ -11,7 +11,7 @@ from ..models.data import Data
 from ..numerics.arrays import Array
 from ..numerics.modes import Mode, climb, curvature
 from .rivals import Rival, find_rivals, log_moment
-from .sampler import Sample, Sampler, Tilts
+from .sampler import Sample, Sampler, Tilt, exponents
 from .sources import FEW, Source
 from .study import Study
 
@@ -39,6 +39,7 @@ class Experiment:
         first_order = study.first_order.risk(n + 1, m) if study.loss else 1.0
         self.scale = float(np.clip(first_order, 1e-300, 1.0))
         self.negligible = max(1e-12 * self.scale, 1e-26) if study.loss else 1e-6  # as good as zero
+        self.rounding = 1e-13 + 2e-16 * (n + m)  # relative; it grows with the counts
         # The tails of a few dozen rows feel the gaps between nodes, so start those a level up.
         self._level = int(any(self._raw < size < 50 for size in (n, m)))
         self.sources = self._sources(self._level)
@@ -133,42 +134,65 @@ class Experiment:
         """A rough size for the rivals' part of the risk."""
         return float(sum(np.exp(rival.log_chance) for rival in self.rivals) / 10)
 
-    def sampler(self, *, spread: bool) -> tuple[Sampler, float]:
+    @cached_property
+    def _class_shares(self) -> Array:
+        labeled = self.sources[0]
+        return np.bincount(labeled.y, labeled.mass) if labeled.y.dtype.kind == "i" else np.empty(0)
+
+    @cached_property
+    def starved(self) -> dict[int, Objective]:
+        """For each class that may well get no row at all: `expected`, given that it gets none.
+
+        Under a wide prior such a training set costs tens of nats, which can offset its rarity.
+        """
+        f, shares = self.expected, self._class_shares
+        matters = (self.n + self.m) * np.log1p(-shares) > np.log(self.scale) - 11
+        matters &= not f.model.unimodal
+
+        def without(k: int) -> Objective:
+            x, y, weight = (a[f.data.y != k] for a in (f.data.x, f.data.y, f.data.weight))
+            return replace(f, data=Data(x, y, weight, x[:0], weight[:0]))
+
+        return {k: without(k) for k in np.flatnonzero(matters).tolist()}
+
+    def sampler(self, *, spread: bool, starve: bool) -> tuple[Sampler, float]:
         """Return a sampler that seeks out the rare rivals, and its relative error for them.
 
-        With `spread` it also widens the common data sets, which tames the skew of the risk.
+        With `starve` it also seeks training sets that lack a class. With `spread` it widens the
+        common ones, which tames the skew of the risk.
         """
-        sources, rare = list(self.sources), self.rare
-        points, powers = [r.u for r in rare], [[r.power] * 2 for r in rare]
-        chances = np.exp([r.log_chance for r in rare]) / 10
-        shares = np.maximum(0.8 * chances / (self.rival_risk + self.scale), 0.1 / max(len(rare), 1))
-        if spread and (counted := [float(source.counted) for source in sources]) != [0, 0]:
-            steps = _SPREAD * self.main.root.T
-            points += [*(self.study.u + steps), *(self.study.u - steps)]
-            powers += [counted] * (2 * len(steps))
-            shares = np.r_[shares, np.full(2 * len(steps), (1 - shares.sum()) / (4 * len(steps)))]
-        if not points:
-            return Sampler(sources, None), 0.0
-        tilts = Tilts(
-            self.study.prior.space.constrain(np.array(points)), np.transpose(powers), shares
-        )
-        if not rare:
-            return Sampler(sources, tilts), 0.0
-        # Tilted rows come from the cells, and where the classes overlap these must be dense.
-        model, level = self.study.population.model, self._level
-        if not sources[0].counted and model.classes is not None:
+        study, sources, rare = self.study, list(self.sources), self.rare
+        chances = np.exp([r.log_chance for r in rare]) / 10 / (self.rival_risk + self.scale)
+        tilts = [
+            Tilt(max(0.75 * chance, 0.1 / len(rare)), r.u, (r.power, r.power))
+            for r, chance in zip(rare, chances, strict=True)
+        ]
+        for k in self.starved if starve else ():
+            if self.n * np.log1p(-(share := self._class_shares[k])) < _RARE:
+                scarcity = np.log(0.7 / (self.n * share))  # so that 0.7 rows are expected
+                tilts.append(Tilt(0.1 / len(self.starved), study.u, (0, 0), k, scarcity))
+        model, level, error = study.population.model, self._level, 0.0
+        if tilts and not sources[0].counted and model.classes is not None:
+            # Tilted rows come from the cells, and a few rows need these to be dense.
             level = {1: 9 if self.n == 1 else 4, 2: 5}.get(model.n_features, 3)
             sources[0] = self._source(self.n, level, labeled=True)
-        old, new = (
-            log_moment(s.mass, s.log_ratio(tilts.thetas, s.x, s.y) * tilts.powers[0])[: len(rare)]
-            for s in (
-                sources[0],
-                self._source(self.n, level - 1 if level > 2 else level + 1, labeled=True),
+            self.covariance = _covariance(sources)
+        if rare:
+            other = self._source(self.n, level - 1 if level > 2 else level + 1, labeled=True)
+            old, new = (
+                log_moment(s.mass, exponents(s, study.prior.space, tilts[: len(rare)])(s.x, s.y))
+                for s in (sources[0], other)
             )
-        )
-        self.covariance = _covariance(sources)
-        error = self.n * np.abs(old - new) @ chances / (self.rival_risk + self.scale)
-        return Sampler(sources, tilts), float(error)
+            error = float(self.n * np.abs(old - new) @ chances)
+        if spread and any(source.counted for source in sources):
+            steps = _SPREAD * np.vstack([self.main.root.T, -self.main.root.T])
+            share = (1 - sum(tilt.share for tilt in tilts)) / (2 * len(steps))
+            powers = float(sources[0].counted), float(sources[1].counted)
+            tilts += [Tilt(share, study.u + step, powers) for step in steps]
+        return Sampler(sources, study.prior.space, tilts), error
+
+    def plain_sampler(self) -> Sampler:
+        return Sampler(self.sources, self.study.prior.space, [], scored=False)
 
     def control(self, sample: Sample, hessian: Array | None, mean: Array | None = None) -> Array:
         """The first-order risk of each data set, ½ δᵀ H δ with δ = gain · S, less its mean.
@@ -190,7 +214,7 @@ class Experiment:
     def check_proper(self) -> None:
         """Refuse a prior that leaves the posterior of a typical data set improper."""
         if not self.study.prior.surely_proper:
-            sampler = Sampler(self.sources, None, scored=False)
+            sampler = self.plain_sampler()
             data = sampler.data(sampler.draw(1, np.random.default_rng(0)), 0)
             f = Objective(self.study.population.model, data, self.study.prior)
             check_proper(f, climb(f, self.study.u[None]))

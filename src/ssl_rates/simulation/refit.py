@@ -7,9 +7,8 @@ import numpy as np
 
 from ..numerics.arrays import Array
 from .contenders import Contender, WarmBayes
-from .engine import Engine, Replicates
+from .engine import Engine, Message, Replicates
 from .experiment import Experiment
-from .sampler import Sampler
 from .testers import Tester
 
 
@@ -23,11 +22,11 @@ class Refit(Engine):
     ) -> None:
         self.experiment, self.contenders, self._plain = experiment, contenders, plain
         self._effort, self.error = 1, 0.0
-        study = experiment.study
+        study, bayes = experiment.study, all(isinstance(c, WarmBayes) for c in contenders)
         if plain:
-            self.sampler = Sampler(experiment.sources, None, scored=False)
+            self.sampler = experiment.plain_sampler()
         else:
-            self.sampler, error = experiment.sampler(spread=False)
+            self.sampler, error = experiment.sampler(spread=False, starve=bayes)
             self.error = error + experiment.rule_error
         self._level = 0
         if study.loss and study.exact:  # refine the tester until its Hessian stops moving
@@ -78,8 +77,8 @@ class Refit(Engine):
                     if not contender.may_fail:
                         raise
                     score = np.nan, 0.0
-                    messages.append((index, True, f"{type(error).__name__}: {error}"))
-            messages += [(index, False, str(warning.message)) for warning in caught[:1]]
+                    messages.append(Message(index, True, f"{type(error).__name__}: {error}"))
+            messages += [Message(index, False, str(warning.message)) for warning in caught[:1]]
             scores.append(score)
         controls: Array = np.zeros((1, 0))
         if not self._plain:

@@ -85,7 +85,7 @@ class RiskEstimate(Table):
             for k, v in vars(self).items()
             if isinstance(v, np.ndarray)
         }
-        notes = tuple(note for note in self.notes if note.startswith((f"{learner}:", "At ")))
+        notes = tuple(note for note in self.notes if note.startswith(f"{learner}: at"))
         return RiskEstimate(self.quantity, **arrays, notes=notes)
 
     def to_dict(self) -> dict[str, list[Any]]:

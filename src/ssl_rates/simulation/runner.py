@@ -11,8 +11,9 @@ from ..numerics.checks import number, size, size_pair, warn
 from ..numerics.parallel import Map, Workers, mapper, progress_bar
 from .contenders import Contender, WarmBayes
 from .engine import Engine
-from .estimate import Estimate, Goal, estimate
+from .estimate import Goal, estimate
 from .experiment import Experiment
+from .findings import Finding, finding
 from .refit import Refit
 from .result import RiskEstimate
 from .shared_nodes import SharedNodes
@@ -69,9 +70,14 @@ def check_sizes(n: Any, m: Any) -> tuple[Array, Array]:
 
 @quiet
 def _point(
-    study: Study, contenders: list[Contender], direct: bool, goal: Goal, sizes: tuple[int, int]
-) -> tuple[Estimate, float]:
-    """Return the estimate at one n and m, and a rough size for the rivals' part in it."""
+    study: Study,
+    contenders: list[Contender],
+    rtol: float | None,
+    direct: bool,
+    goal: Goal,
+    sizes: tuple[int, int],
+) -> list[Finding]:
+    """Simulate one n and m."""
     n, m = sizes
     goal = replace(goal, seed=(*goal.seed, *divmod(n, 2**32), *divmod(m, 2**32)))
     bayes = [isinstance(c, WarmBayes) for c in contenders]
@@ -91,9 +97,8 @@ def _point(
         experiment.check_proper()
         shared = SharedNodes.build(experiment)
     engine = shared or refit()
-    rounding = 1e-13 + 2e-16 * (n + m)
-    result = estimate(engine, goal, rounding, refit if shared else None)
-    return result, engine.experiment.rival_risk
+    result = estimate(engine, goal, refit if shared else None)
+    return [finding(result, k, engine.experiment, rtol, direct=direct) for k in range(len(bayes))]
 
 
 def simulate(
@@ -122,116 +127,32 @@ def simulate(
         # Many sizes are shared out whole; a few are each split up. The streams are the same.
         many = len(points) >= 8 and options.map is not map
         goal = goal if many else replace(goal, map=options.map, advance=advance)
-        work = partial(_point, study, contenders, options.direct, goal)
-        for point, outcome in zip(
-            points, (options.map if many else map)(work, points), strict=True
-        ):
+        work = partial(_point, study, contenders, options.rtol, options.direct, goal)
+        outcomes = (options.map if many else map)(work, points)
+        for point, outcome in zip(points, outcomes, strict=True):
             found[point] = outcome
             advance(many)
 
-    rows = [_judge(pair, *found[pair], names, options) for pair in pairs]
+    # Learners vary slowest, so that they take the first axis.
+    rows = [
+        (f"{names[k]}: at" if names else "At", pair, found[pair][k])
+        for k in range(len(contenders))
+        for pair in pairs
+    ]
+    problems, remarks = (
+        [f"{who} n={a:,}, m={b:,}, {text}." for who, (a, b), row in rows if (text := row[field])]
+        for field in (-2, -1)
+    )
+    if all(row.failures >= row.replicates for *_, row in rows):
+        raise ValueError(f"the learner failed on every training set. {problems[0]}")
+    if problems:
+        warn(" ".join(problems[:3]) + " See .notes for more." * (len(problems) > 3))
+
     shape = (len(contenders), *n.shape) if names else n.shape
-
-    def gather(values: Any) -> Any:
-        return plain(np.transpose(values).reshape(shape))
-
-    *fields, problems, remarks = zip(*rows, strict=True)
-    problem_notes, remark_notes = (
-        list(dict.fromkeys(sum(notes, []))) for notes in (problems, remarks)
-    )
-    mean, error, numerical, converged, replicates, failures = map(gather, fields)
-    if np.all(failures >= replicates):
-        raise ValueError(f"the learner failed on every training set. {problem_notes[0]}")
-    if problem_notes:
-        warn(" ".join(problem_notes[:3]) + " See .notes for more." * (len(problem_notes) > 3))
-    n, m, asymptotic = (
-        plain(np.broadcast_to(a, shape).copy()) for a in (n.astype(int), m.astype(int), asymptotic)
-    )
-    notes = (*problem_notes, *remark_notes)
-    return RiskEstimate(
-        study.quantity,
-        n,
-        m,
-        mean,
-        error,
-        numerical,
-        asymptotic,
-        converged,
-        replicates,
-        failures,
-        notes,
-        names,
-    )
-
-
-def _judge(
-    sizes: tuple[int, int],
-    result: Estimate,
-    rival_risk: float,
-    names: tuple[Any, ...],
-    options: Options,
-) -> tuple[Array, Array, Array, Array, Array, Array, list[str], list[str]]:
-    """One size's fields for each learner, then notes: the problems, and mere remarks."""
-    mean, count = result.mean, len(result.mean)
-    error = np.where(
-        np.isfinite(mean), np.hypot(result.sampling_error, result.numerical_error), np.inf
-    )
-    at = f"n={sizes[0]:,}, m={sizes[1]:,}"
-    problems, remarks, converged, failures = [], [], np.zeros(count, bool), np.zeros(count, int)
-    for k in range(count):
-        where = f"{names[k]}: at {at}" if names else f"At {at}"
-        messages = [
-            (bad, text, times) for (j, bad, text), times in result.messages.items() if j == k
-        ]
-        failed, warned = (
-            [(t, c) for bad, t, c in messages if bad is kind] for kind in (True, False)
-        )
-        failures[k] = sum(times for _, times in failed)
-        allowed = max((options.rtol or 0.02) * abs(mean[k]), result.negligible)
-        if failed:
-            problem = (
-                f"the fit failed on {failures[k]:,} of {result.replicates:,} training sets, so "
-                f"there is no estimate ({failed[0][0]})"
-            )
-        elif not np.isfinite(mean[k]):
-            problem = (
-                "the risk is infinite: on some training sets a possible label gets probability 0"
-            )
-        elif result.numerical_error[k] > 0.87 * allowed:
-            problem = (
-                f"the integrals are good only to {result.numerical_error[k] / abs(mean[k]):.2g} of "
-                "the estimate; more labeled rows or a narrower prior would help"
-            )
-        elif options.rtol and error[k] > allowed:
-            problem = (
-                f"the relative error is {error[k] / abs(mean[k]):.2g}, short of rtol={options.rtol:g}; "
-                f"pass a larger rtol, or more than {result.replicates:,} replicates"
-            )
-        elif options.direct and error[k] < rival_risk < 1 / result.replicates:
-            problem = (
-                "direct sampling is unlikely to have met the rare training sets that name the "
-                "clusters wrongly, and they matter here; use method='fast'"
-            )
-        else:
-            problem, converged[k] = "", True
-        problems += [f"{where}, {problem}."] * bool(problem)
-        if warned:
-            times = sum(times for _, times in warned)
-            remarks.append(
-                f"{where}, {times:,} of {result.replicates:,} fits warned: {warned[0][0]}"
-            )
-    if rival_risk > 0.1 * np.abs(mean).min() and sizes[1] > sizes[0]:
-        remarks.append(
-            f"At {at}, much of the risk comes from doubt over which cluster is which class; "
-            "only more labels reduce that."
-        )
-    return (
-        mean,
-        error,
-        result.numerical_error,
-        converged,
-        np.full(count, result.replicates),
-        failures,
-        problems,
-        remarks,
-    )
+    table = {name: [getattr(row, name) for *_, row in rows] for name in Finding._fields[:-2]}
+    table["converged"] = [not row.problem for *_, row in rows]
+    arrays = {name: np.reshape(values, shape) for name, values in table.items()}
+    for name, values in {"n": n.astype(int), "m": m.astype(int), "asymptotic": asymptotic}.items():
+        arrays[name] = np.broadcast_to(values, shape).copy()
+    fields = {name: plain(values) for name, values in arrays.items()}
+    return RiskEstimate(study.quantity, **fields, notes=(*problems, *remarks), learners=names)

@@ -57,7 +57,7 @@ class _Grid:
         if self.tester is None:
             return -log_sum_exp(log_weight, 1)
         log_weight -= log_weight.max(1, keepdims=True)
-        # The floors here and in the table keep subnormal numbers, which are slow, out of the product.
+        # The floors here and in the table keep slow subnormal numbers out of the product.
         mixed = np.exp(np.maximum(log_weight, -100.0)) @ self.table
         q = mixed[:-1] / mixed[-1] if self.model.classes is None else mixed / mixed.sum(0)
 
@@ -82,9 +82,11 @@ class SharedNodes(Engine):
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.sampler, error = experiment.sampler(spread=True)
+        self.sampler, error = experiment.sampler(spread=True, starve=True)
         self.error = error + experiment.rule_error
         self._lattice = Lattice(experiment.expected, experiment.modes, _DEPTH)
+        for f in experiment.starved.values():
+            self._lattice.widen(f)
 
     @staticmethod
     def suits(study: Study) -> bool:

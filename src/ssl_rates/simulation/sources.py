@@ -132,7 +132,7 @@ class Source:
 
 
 class Total:
-    """The sum over a replicate's rows of a vector ``function(x, y)``: a matrix product, for counts."""
+    """The sum of a vector ``function(x, y)`` over each replicate's rows."""
 
     def __init__(
         self, source: Source, function: Callable[[Array, Array], Array], width: int

@@ -18,7 +18,7 @@ from ..numerics.arrays import Array
 from ..numerics.quadrature import panel_rule
 
 Between: TypeAlias = Callable[[Array, Array], Array]
-"""``between(predictor, x)`` gives class scores (classes, points), each point by its own predictor."""
+"""``between(predictor, x)`` gives log Q as (classes, points), each point by its own predictor."""
 
 
 class RuleTester:

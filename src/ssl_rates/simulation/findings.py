@@ -1,0 +1,65 @@
+"""What to report of an estimate: its fields, and in words whatever went wrong."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .estimate import Estimate
+from .experiment import Experiment
+
+
+class Finding(NamedTuple):
+    """One learner at one size. A `problem` means that the result has not converged."""
+
+    estimate: float
+    standard_error: float
+    numerical_error: float
+    replicates: int
+    failures: int
+    problem: str
+    remark: str
+
+
+def finding(
+    result: Estimate, learner: int, experiment: Experiment, rtol: float | None, *, direct: bool
+) -> Finding:
+    mean, numerical, count = (
+        result.mean[learner],
+        result.numerical_error[learner],
+        result.replicates,
+    )
+    error = np.hypot(result.sampling_error[learner], numerical) if np.isfinite(mean) else np.inf
+    own = [(note, times) for note, times in result.messages.items() if note.learner == learner]
+    failed = {note.text: times for note, times in own if note.failed}
+    warned = {note.text: times for note, times in own if not note.failed}
+    allowed = max((rtol or 0.02) * abs(mean), experiment.negligible)
+    rivals = experiment.rival_risk if experiment.study.loss else 0.0
+
+    problem = remark = ""
+    if failed:
+        problem = (
+            f"the fit failed on {sum(failed.values()):,} of {count:,} training sets, so there is "
+            f"no estimate ({next(iter(failed))})"
+        )
+    elif not np.isfinite(mean):
+        problem = "the risk is infinite: on some training sets a possible label gets probability 0"
+    elif numerical > 0.87 * allowed:
+        problem = (
+            f"the integrals are good only to {numerical / abs(mean):.2g} of the estimate; "
+            "a larger rtol, more labeled rows or a narrower prior would help"
+        )
+    elif rtol and error > allowed:
+        problem = (
+            f"the relative error is {error / abs(mean):.2g}, short of rtol={rtol:g}; pass a "
+            f"larger rtol, or more than {count:,} replicates"
+        )
+    elif direct and error < rivals < 1 / count:
+        problem = (
+            "direct sampling is unlikely to have met the rare training sets that name the "
+            "clusters wrongly, and they matter here; use method='fast'"
+        )
+    if warned:
+        remark = f"{sum(warned.values()):,} of {count:,} fits warned ({next(iter(warned))})"
+    elif rivals > 0.1 * abs(mean) and experiment.m > experiment.n:
+        remark = "much of the risk comes from doubt over which cluster is which class"
+    return Finding(mean, error, numerical, count, sum(failed.values()), problem, remark)
