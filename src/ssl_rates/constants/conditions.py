@@ -1,0 +1,191 @@
+"""The conditions of Theorem 1 and Lemma 2, checked from a model's density and sampler."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..fisher.faults import check_model, examine
+from ..fisher.information import information_of
+from ..fisher.population import Population
+from ..models.base import Model
+from ..numerics.arrays import Array, log_sum_exp, quiet
+from ..numerics.tables import Table
+from .massart import massart_beta, massart_odds
+from .tails import Rays
+
+_MAX_PROBED = 20  # parameters; Condition 3 has a statistic for each pair
+_TYPICAL = 2048
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Whether a condition holds (None if undecided), and why."""
+
+    holds: bool | None
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class Conditions(Table):
+    """A `Finding` for each of the keys 1, 2, 3, 4 and ``"massart"``."""
+
+    findings: dict[int | str, Finding]
+
+    def __getitem__(self, condition: int | str) -> Finding:
+        if condition not in self.findings:
+            raise KeyError(f"the conditions are {list(self.findings)}, not {condition!r}")
+        return self.findings[condition]
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        words = {True: "yes", False: "no", None: "undecided"}
+        return {
+            "condition": [str(key) for key in self.findings],
+            "holds": [words[f.holds] for f in self.findings.values()],
+            "reason": [f.reason for f in self.findings.values()],
+        }
+
+    def _title(self) -> str:
+        return "The paper's conditions"
+
+    def _notes(self) -> list[str]:
+        return ["They are sufficient, not necessary; 2 to 4 are probed numerically, not proved."]
+
+
+@quiet
+def check_conditions(model: Model, theta: Any) -> Conditions:
+    """Check Conditions 1 to 4 and Massart's at `theta`.
+
+    ``report[c].holds`` is True, False or None (undecided), and ``report[c].reason`` says why.
+    Massart's condition is checked at `theta` alone, which is all that `massart_beta` needs.
+
+    Examples
+    --------
+    >>> report = sr.check_conditions(sr.AdditiveGaussian(), {"mu": 0, "sigma2": 1})
+    >>> [report[c].holds for c in (1, 2, 3, 4)]
+    [True, True, True, False]
+    """
+    check_model(model)
+    keys: list[int | str] = [1, 2, 3, 4, "massart"]
+    try:
+        population = examine(model, theta)
+    except ValueError as error:
+        if not str(error).startswith("the support moves"):
+            raise
+        rest = [Finding(None, "not checked, since the support moves")] * 4
+        return Conditions(dict(zip(keys, [Finding(False, str(error)), *rest], strict=True)))
+    findings = [_first(population), *_tails(population), _massart(population)]
+    return Conditions(dict(zip(keys, findings, strict=True)))
+
+
+def _first(population: Population) -> Finding:
+    try:
+        information = information_of(population)
+    except ValueError as error:
+        if not str(error).startswith("the joint information"):
+            raise
+        return Finding(False, str(error))
+    spectrum, doubt = information.spectrum, min(max(10 * information.error, 1e-11), 1e-7)
+    unclear = None
+    for side, near, fault in (
+        (0, spectrum < doubt, "I_X is singular: only labels teach some direction"),
+        (1, spectrum > 1 - doubt, "I_XY − I_X is singular: labels add nothing in some direction"),
+    ):
+        if near.any():  # an exact zero shows as a score that vanishes at every node
+            rule = population.rule(0, for_hessians=True)
+            rule = rule.take(slice(None, None, 1 + len(rule.x) // 2048))
+            scores = population.split_scores(rule)[side] @ information.vectors[:, near]
+            rows = scores[np.isfinite(rule.log_p)] if side else scores[rule.mass > 1e-12]
+            if np.linalg.svd(rows, compute_uv=False)[-1] < 1e-9 * np.sqrt(len(rows)):
+                return Finding(False, fault)
+            unclear = Finding(None, f"a share in the spectrum is too near {side} to tell")
+    if not population.model.trusted and _rough(population):
+        return Finding(None, "the log density seems not to be twice differentiable in theta")
+    shares = f"from {spectrum[0]:.4g} to {spectrum[-1]:.4g}"
+    return unclear or Finding(True, f"I_XY > I_X > 0: the spectrum runs {shares}")
+
+
+def _rough(population: Population) -> bool:
+    """Whether second differences at two steps disagree, as they do across a kink."""
+    model, scores = population.model, population.numerical_scores
+    here = model.log_joint(population.thetas, *population.pilot)
+    moved = model.log_joint(scores.stencil(1.0), *population.pilot)
+    a, b, c, d = moved.reshape(4, model.space.size, -1) - here
+    near, far = a + b, (c + d) / 4
+    scale = np.abs(near) + np.abs(far) + np.median(a**2, axis=1, keepdims=True) + 1e-11
+    return bool(((np.abs(near - far) > 0.05 * scale) & (np.abs(a) < 0.05)).any())
+
+
+def _statistics(population: Population, x: Array, y: Array) -> list[Array]:
+    """The exponents of Conditions 2, 3 (joint, then marginal) and 4, each as (count, rows).
+
+    Derivatives are per step of each parameter, and scaled to be of order 1. The marginal and
+    cross terms of Conditions 2 and 4 follow from the joint ones by convexity.
+    """
+    model, steps = population.model, np.diag(population.numerical_scores.steps)
+    j, k = np.triu_indices(len(steps))
+
+    def at(moves: Array, y: Array) -> Array:
+        return model.log_joint(model.space.shift(population.theta, moves), x, y)
+
+    def derivatives(y: Array) -> tuple[Array, Array, Array]:
+        noise = 1e-14 * (1 + np.abs(at(0 * steps[:1], y)))
+        plus, minus = steps[j] + steps[k], steps[j] - steps[k]
+        bend = (at(plus, y) + at(-plus, y) - at(minus, y) - at(-minus, y)) / 4
+        return (at(steps, y) - at(-steps, y)) * 2.0**7, bend * 2.0**16, noise * 2.0**16
+
+    score, hessian, noise = derivatives(y)
+    ratio = at(0 * steps[:1], y) - at(16 * np.vstack([steps, -steps]), y) - noise
+    if model.classes is None:
+        plus, minus = steps[j] + steps[k], steps[j] - steps[k]
+        moved = model.space.shift(population.theta, np.vstack([plus, -plus, minus, -minus]))
+        a, b, c, d = model.log_marginal(moved, x).reshape(4, len(j), -1)
+        marginal = (a + b - c - d) * 2.0**14
+    else:  # the mean of the joint Hessian given x, plus the covariance of the score
+        table = model.log_table(population.thetas, x)
+        p = np.exp(table - log_sum_exp(table))
+        each = [derivatives(np.full(len(x), c))[:2] for c in range(len(table))]
+        scores, hessians = (np.where(p > 0, part, 0.0) for part in zip(*each, strict=True))
+        scores -= (p * scores).sum(0)
+        marginal = (p * (hessians + scores[:, j] * scores[:, k])).sum(0)
+    return [ratio, hessian - noise, marginal - noise, np.square(score).sum(0, keepdims=True)]
+
+
+def _tails(population: Population) -> list[Finding]:
+    model = population.model
+    if model.space.size > _MAX_PROBED:
+        return [Finding(None, f"tails are not probed past {_MAX_PROBED} parameters")] * 3
+    rays, (x, y) = Rays(population), (a[:_TYPICAL] for a in population.pilot)
+    typical = _statistics(population, x, y)
+    far = _statistics(population, rays.x, rays.y) if len(rays.x) else typical
+    verdicts = [rays.judge(*pair) for pair in zip(far, typical, strict=True)]
+    if (model.n_features > 1 or model.classes is None) and len(rays.x):
+        # Rays can miss a ridge: one that the draws reveal, or a decision boundary.
+        for i in (0, 1, 3):
+            size = np.abs(typical[i])
+            if verdicts[i] and (typical[i].max(1) > 8 * np.quantile(size, 0.99, 1) + 1e-6).any():
+                verdicts[i] = None
+        if model.classes is not None and verdicts[2] and not verdicts[3]:
+            verdicts[2] = None
+    if model.classes is None and not model.trusted and verdicts[2] is False:
+        verdicts[2] = None  # the integral over the label is not to be trusted so far out
+    both = False if False in verdicts[1:3] else verdicts[1] and verdicts[2]
+    growth = {
+        True: "grows no faster than −log p in any tail probed",
+        False: "outgrows −log p in a tail, so its exponential has an infinite mean",
+        None: "may outgrow −log p in a tail: the evidence is weak",
+    }
+    names = ("the log likelihood ratio", "the log density's Hessian", "the squared score")
+    found = (verdicts[0], both, verdicts[3])
+    return [Finding(v, f"{name} {growth[v]}") for name, v in zip(names, found, strict=True)]
+
+
+def _massart(population: Population) -> Finding:
+    if population.model.classes is None:
+        return Finding(False, "labels are real, so no label leads all others by fixed odds")
+    odds = massart_odds(population)
+    if np.isnan(odds):
+        return Finding(None, "no tie between classes was found, but the search cannot rule one out")
+    if odds == 1:
+        return Finding(False, "the two likeliest classes tie, or come as near to it as one likes")
+    return Finding(True, f"the odds are at least {odds:.6g}, so beta is {massart_beta(odds):.4g}")

@@ -1,0 +1,40 @@
+"""Lemma 5's bracket, against independent brackets and the classical capacity."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ssl_rates as sr
+
+# A prior's Bayes risk and its predictor's worst case, from a separate program of exact sums.
+REFERENCE = {1: (0.16993029801193, 0.16993029808428), 20: (0.01780247584038, 0.01780252575589)}
+
+
+@pytest.mark.parametrize("n", REFERENCE)
+def test_exact_bracket_meets_an_independent_one(n):
+    result, (low, high) = sr.minimax_risk(sr.CastelliCover(), n), REFERENCE[n]
+    assert result.lower <= high
+    assert low <= result.upper < result.lower * (1 + 1e-4)
+    assert result.atoms[[0, -1]].tolist() == [0, 1]
+    assert result.weights.sum() == pytest.approx(1)
+    assert result.plot().get_xlabel() == "theta"
+
+
+def test_with_no_data_and_useless_features_it_is_one_bit():
+    result = sr.minimax_risk(sr.CastelliCover(stats.norm(), stats.norm()), 0)
+    assert [result.lower, result.upper] == pytest.approx([np.log(2)] * 2, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_sampled_bracket_holds_the_exact_value_when_unlabeled_rows_are_useless():
+    model = sr.CastelliCover(stats.bernoulli(0.5), stats.bernoulli(0.5))
+    exact, sampled = sr.minimax_risk(model, 5), sr.minimax_risk(model, 5, 100, rng=0)
+    assert sampled.lower - 4 * sampled.lower_error < exact.lower
+    assert exact.upper < sampled.upper + 4 * sampled.upper_error < 1.15 * exact.upper
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="2 free parameters"):
+        sr.minimax_risk(sr.AdditiveGaussian(), 5)
+    with pytest.raises(ValueError, match="past the limit"):
+        sr.minimax_risk(sr.CastelliCover(), 10, 10**9)
