@@ -177,7 +177,7 @@ class VectorChoice(Choice):
         w = self.samples()
         self.axis: int | None = None  # where the function takes the classes of a batch
         looped = self.losses(w, w)
-        for self.axis in (0, -1, None):  # noqa: B020
+        for self.axis in (0, -1, None):
             if same_result(lambda: self.losses(w, w), looped):
                 break
 
@@ -201,7 +201,7 @@ class VectorChoice(Choice):
         count, rng = len(self.classes), np.random.default_rng(0)
         q = np.exp(rng.uniform(-1, 0, (count, 24)) * np.geomspace(0.5, 12, 24))
         q /= q.sum(0)
-        step = 2.0**-9 * q * (rng.dirichlet(np.ones(count), 24).T > 1 / count)
+        step = 2.0**-9 * q * (1 / count < rng.dirichlet(np.ones(count), 24).T)
         step -= q * step.sum(0)
         values = self.risk(q[:, None], q[:, None] + step[:, None] * OFFSETS, q)
         slope, bend = DERIVATIVES[:2] @ (values - values[2])

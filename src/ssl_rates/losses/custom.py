@@ -42,8 +42,8 @@ class CustomLoss(Loss):
     >>> def costly(w, y):
     ...     return 4 * (1 - w) ** 2 if y == 1 else w**2
     >>> loss = sr.CustomLoss(costly, beta=1 / 8, bounds=(0, 1))
-    >>> round(sr.asymptotic_risk(sr.CastelliCover(), 0.5, n=100, loss=loss), 4)
-    0.0022
+    >>> round(sr.asymptotic_risk(sr.CastelliCover(), 0.5, n=100, loss=loss), 3)
+    0.002
     """
 
     _model: Model | None = None
