@@ -70,7 +70,7 @@ class Rays:
 
     def _points(self, t: Array) -> Array:
         z = self.origin + t[..., None] * self.way
-        return np.where(self.whole, np.round(z), z)
+        return np.asarray(np.where(self.whole, np.round(z), z))
 
     def _rows(self, z: Array) -> tuple[Array, Array]:
         z = z.reshape(-1, z.shape[-1])

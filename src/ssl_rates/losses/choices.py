@@ -80,7 +80,7 @@ class NumberChoice(Choice):
     def samples(self) -> Array:
         low = self.low if self.low > -np.inf else min(self.high, 1.0) - 2
         high = self.high if self.high < np.inf else low + 2
-        return low + (high - low) * np.array([[0.21, 0.43, 0.58, 0.86]])
+        return np.asarray(low + (high - low) * np.array([[0.21, 0.43, 0.58, 0.86]]))
 
     def losses(self, w: Array, y: Array) -> Array:
         function = self.function if self.broadcasts else np.vectorize(self.function, [float])
@@ -128,7 +128,7 @@ class NumberChoice(Choice):
         """Roughly the best decision when each class in turn is the likeliest."""
         grid, count = self.grid(), len(self.classes or ())
         risks = (0.5 * np.eye(count) + 0.5 / count) @ self.losses(grid[None], grid[:0])
-        return grid[np.where(np.isnan(risks), np.inf, risks).argmin(1)]
+        return np.asarray(grid[np.where(np.isnan(risks), np.inf, risks).argmin(1)])
 
     @cached_property
     def _spread(self) -> float:

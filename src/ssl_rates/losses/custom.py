@@ -120,9 +120,9 @@ class CustomLoss(Loss):
                 f"ended in {type(error).__name__}: {error}"
             ) from error
         if not np.isfinite(values).all():
-            w = choice.samples()[:, np.isfinite(values).all(0).argmin()].squeeze().round(3)
+            at = choice.samples()[:, np.isfinite(values).all(0).argmin()].squeeze().round(3)
             raise ValueError(
-                f"function(w, y) is not finite at w={w}; set `bounds` to the decisions for which "
+                f"function(w, y) is not finite at w={at}; set `bounds` to the decisions for which "
                 "it is, and check that it expects the model's labels"
             )
         if classes is None and isinstance(choice, NumberChoice):

@@ -18,7 +18,7 @@ class Listing:
         self.cells, self.n = cells, n
         log_mass = np.log(cells.raw(np.array([0.1, -2.3, -0.9, 0.7, 2.1]))).reshape(5, -1)
         ratios = np.nan_to_num(log_mass[1:] - log_mass[0], nan=np.inf, posinf=1e9, neginf=-1e9)
-        self.held = np.isfinite(log_mass).any(0)
+        self.held = np.asarray(np.isfinite(log_mass).any(0))
         rounded = np.round(ratios[:, self.held], 9) * (n > 0) + 0.0
         self.group = np.unique(rounded, axis=1, return_inverse=True)[1].ravel()
         self.kinds = int(self.group.max()) + 1
@@ -94,7 +94,7 @@ def _bracket(
 
 def _merged(atoms: Array, weights: Array, within: float) -> Array:
     """Drop atoms with no weight, and join neighbors. An atom on a bound stays there."""
-    ends, kept = atoms[[0, -1]], weights > 1e-5 * weights.max()
+    ends, kept = atoms[[0, -1]], weights > 1e-3 * weights.max()
     atoms, weights = atoms[kept], weights[kept]
     groups = np.split(np.arange(len(atoms)), np.flatnonzero(np.diff(atoms) > within) + 1)
     centers = [np.average(atoms[g], weights=weights[g]) for g in groups]
@@ -126,11 +126,12 @@ def exact_bracket(cover: Cover, ruler: Ruler, n: int) -> tuple[float, float, Arr
         atoms = np.union1d(kept, np.r_[0, peaks, ruler.length])
     gap, _, atoms, weights = min(tried)
     # Several close atoms stand for one between them: keep the plainer prior if it does as well.
-    plain = _merged(atoms, weights, 0.2 * unit)
-    shares = _best_weights(*listing.at(ruler.at(plain)))
-    lower, upper, _ = _bracket(listing, ruler, plain, shares)
-    if upper - lower < max(gap, 1e-5 * upper):
-        atoms, weights = plain, shares
+    for _ in range(2):
+        plain = _merged(atoms, weights, 0.2 * unit)
+        shares = _best_weights(*listing.at(ruler.at(plain)))
+        lower, upper, _peaks = _bracket(listing, ruler, plain, shares)
+        if upper - lower < max(gap, 2e-5 * upper):
+            atoms, weights = plain, shares
 
     coarse, fine = (np.array(_bracket(check, ruler, atoms, weights)[:2]) for check in checks)
     error = np.abs(fine - coarse) + 1e-11 * fine
