@@ -1,6 +1,6 @@
 """`Calibration`: an outlook, put to the test of a short seeded simulation where it is in doubt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -31,43 +31,46 @@ _CAUSES = {
 
 @dataclass
 class Calibration:
-    """The outlook's risk, times a factor that is exp(`shift`) where that risk is exp(`anchor`).
+    """The outlook's risk, mapped through `anchors`: pairs of its log and a simulation's.
 
-    The factor fades out at smaller risks. It depends on the risk alone and keeps its order, so it
-    changes what a purchase is expected to bring, but never which of two is the better.
+    The map is increasing, and fades into the identity at smaller risks. So it changes what a
+    purchase is expected to bring, but never which of two is the better.
     """
 
     outlook: Outlook
-    anchor: float = 0.0
-    shift: float = 0.0
+    anchors: list[tuple[float, float]] = field(default_factory=list)
     reliable: bool = True
     note: str = ""
 
     def risk(self, n: Any, m: Any) -> Array:
         risk = self.outlook.risk(n, m)
-        if not self.shift:
+        if not self.anchors:
             return risk
-        fade = 1 + (np.log(risk) - self.anchor) / max(3.0, 2 * abs(self.shift))
-        return np.asarray(risk * np.exp(self.shift * np.clip(fade, 0, 1)))
+        ours, simulated = np.transpose(self.anchors)
+        shifts = simulated - ours
+        faded = ours[0] - max(3.0, 2 * abs(shifts[0]))
+        shift = np.interp(np.log(risk), np.r_[faded, ours], np.r_[0.0, shifts])
+        return np.asarray(risk * np.exp(shift))
 
     def settle(self, n: float, m: float, *, simulate: bool) -> bool:
         """Judge the forecast at these totals, and return whether that changed it."""
         risk, doubt = float(self.outlook.risk(n, m)), self.outlook.doubt(n, m)
-        before, expected = (self.anchor, self.shift), float(self.risk(n, m))
-        total = sum(doubt) * (risk > _NIL)
+        total, changed = sum(doubt) * (risk > _NIL), False
         self.reliable, self.note = total <= _TRUSTED, ""
-        if simulate and total > _CHECKED and (found := self._simulate(n, m, doubt)):
-            mean, error = found
+        if simulate and (total > _CHECKED or self.anchors) and (run := self._simulate(n, m, doubt)):
+            mean, error = run
             self.reliable = error <= _TRUSTED / 2 * mean
-            # A change must stand clear of the noise; it is finer once the first has been made.
-            slack = max(2 * error / mean, _TOLERATED / (3 if self.shift else 1))
-            if abs(np.log(mean / expected)) > slack:
-                self.anchor, self.shift = np.log(risk), np.log(mean / risk)
+            # A change must stand clear of the noise; the test is finer after the first.
+            slack = max(2 * error / mean, _TOLERATED / (2 if self.anchors else 1))
+            if changed := bool(abs(np.log(mean / self.risk(n, m))) > slack):
+                new = np.log(risk), np.log(mean)
+                rising = [old for old in self.anchors if np.subtract(old, new).prod() > 0]
+                self.anchors = sorted([*rising, new])
             self.note = f"A short simulation of this plan gave a risk of {mean:.3g} ± {error:.1g}"
-            self.note += ", and the forecast is scaled to match." if self.shift else "."
+            self.note += ", and the forecast is scaled to match." if self.anchors else "."
         if not self.reliable:
             self.distrust(_CAUSES[doubt._fields[np.argmax(doubt)]])
-        return (self.anchor, self.shift) != before
+        return changed
 
     def distrust(self, cause: str) -> None:
         self.reliable = False
@@ -103,19 +106,27 @@ class Calibration:
         """The Bayes mixture's risk and its error, if they can be had in a few seconds."""
         if (engine := self._engine(int(n), int(m), doubt)) is None:
             return None
-        rng, parts = np.random.default_rng(0), []
-        first = 256 if isinstance(engine, SharedNodes) else 64
-        most = np.clip(_SECONDS / engine.seconds, first, 32 * first)
-        for count in first * 2 ** np.arange(6):
-            size = min(engine.chunk, first)
+        rng, shared = np.random.default_rng(0), isinstance(engine, SharedNodes)
+        parts = [engine.run(128 if shared else 1, rng, check=True)]
+        while shared and _gap(parts[0]) > 0.03 and 512 * engine.seconds < _SECONDS / 10:
+            if (finer := engine.finer()) is None:
+                break
+            engine, parts = finer, [finer.run(128, rng, check=True)]
+        size, count = len(parts[0].weight), 512 if shared else 64
+        most = np.clip(_SECONDS / engine.seconds, count / (2 if shared else 1), 16 * count)
+        while True:
             while len(parts) * size < min(count, most):
-                parts.append(engine.run(size, rng, check=not parts))
+                parts.append(engine.run(size, rng, check=False))
             batch = Replicates.join(parts)
             values = batch.residuals(batch.coefficients())
             mean, noise = values.mean(), values.std() / np.sqrt(len(values))
             if not noise > 0.02 * mean or count >= most:
                 break
-        checked = batch if engine.always_checks else parts[0]
-        rough = (checked.weight @ checked.doubt)[0] / len(checked.weight)
-        error = np.hypot(noise, abs(rough) + engine.error * mean)
+            count *= 2
+        error = np.hypot(noise, (_gap(parts[0] if shared else batch) + engine.error) * mean)
         return (float(mean), float(error)) if 0 < 2 * error < mean < np.inf else None
+
+
+def _gap(batch: Replicates) -> float:
+    """The relative change that finer integrals would make."""
+    return float(np.nan_to_num(abs(batch.weight @ batch.doubt / (batch.weight @ batch.values))[0]))

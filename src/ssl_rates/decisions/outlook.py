@@ -103,6 +103,10 @@ class Outlook:
 
         # Two points stand for two clouds, and the errors of several rivals overlap.
         naming = float(self.naming(*sizes)[0])
-        blur = 1.5 * share @ (n / examples) + naming**0.5 * (len(self.namings) > 1)
-        blur *= naming / (float(self.risk(n, m)) or 1.0)
-        return Doubt(few + 0.3 * bool(self.margins), variance / 3, blur, self.theory.error)
+        blur, overlap = 1.5 * share @ (n / examples), naming**0.5 * (len(self.namings) > 1)
+        if self.margins:  # the tail of an estimate is only roughly normal
+            few += 0.3
+        elif not self.theory.weights.any():  # no decision depends on where in a cloud θ lies
+            few = blur = 0.0
+        naming *= (blur + overlap) / (float(self.risk(n, m)) or 1.0)
+        return Doubt(few, variance / 3, naming, self.theory.error)

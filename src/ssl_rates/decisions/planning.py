@@ -18,7 +18,7 @@ from .purchase import Plan
 
 _FREE = 10**9  # what is taken of unlabeled data that has neither a price nor a cap
 _MAX_NEEDED = 1e15
-_ROUNDS = 4
+_ROUNDS = 6
 
 
 @quiet
@@ -63,7 +63,8 @@ def plan(
     Examples
     --------
     >>> theta = {"weights": [0.5, 0.5], "means": [[-1], [1]], "covariances": [[1]]}
-    >>> best = sr.plan(sr.GaussianMixture(2, 1), theta, label_cost=1, unlabeled_cost=0.01, budget=500)
+    >>> model = sr.GaussianMixture(2, 1)
+    >>> best = sr.plan(model, theta, label_cost=1, unlabeled_cost=0.01, budget=500)
     >>> best.n, best.m, best.cost
     (23, 47700, 500.0)
     """
@@ -124,7 +125,8 @@ def plan(
         bool(forecast.reliable),
         tuple(notes),
         budget,
-        market,
+        market.prices,
+        market.caps[1],
         forecast,
     )
 
@@ -132,7 +134,7 @@ def plan(
 def _meet(
     market: Market, target: float, forecast: Calibration, owned: tuple[int, int], *, calibrate: bool
 ) -> tuple[float, float]:
-    """The cheapest purchase that meets `target`, planned anew while simulation moves the forecast."""
+    """The cheapest purchase that meets `target`, planned anew whenever the forecast moves."""
     if (least := float(market.risk(*market.caps))) > target:
         raise ValueError(
             f"target={target:g} is out of reach: {market.caps[0]:g} labeled and "

@@ -13,7 +13,6 @@ from ..plots.plan import plot_plan
 from ..simulation.result import RiskEstimate
 from ..simulation.risk import excess_risk
 from .calibration import Calibration
-from .frontier import Market
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +52,8 @@ class Plan(Table):
     reliable: bool
     notes: tuple[str, ...]
     _budget: float | None
-    _market: Market
+    _prices: tuple[float, float]
+    _cap: float
     _calibration: Calibration
 
     @quiet
@@ -71,22 +71,23 @@ class Plan(Table):
     @quiet
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the forecast's contours over all purchases, with the budget line and the plan."""
-        market = self._market
         money = self.cost if self._budget is None else self._budget
-        label_cost, price = market.prices
-        most = min(money / price if price else np.inf, 2 * market.caps[1] or np.inf)
-        reach = money / label_cost, most if most < np.inf else 10 * money / label_cost
+        label_cost, price = self._prices
+        labels = money / label_cost
+        rows = min(money / price, 2 * self._cap or np.inf) if price else 1.5 * self.m or 10 * labels
         shares = np.linspace(0, 1, 90) ** 2
-        n, m = (np.unique(np.round(shares * max(1.15 * end, 4))) for end in reach)
-        line = [[0, reach[0]], [money / price, 0]] if price else [[reach[0]] * 2, [0, m[-1]]]
+        n, m = (np.unique(np.round(shares * max(1.15 * end, 4))) for end in (labels, rows))
+        line = [[0, labels], [money / price, 0]] if price else [[labels, labels], [0, m[-1]]]
         return plot_plan(
             n,
             m,
-            self.forecast(n + float(self.total_n - self.n), m[:, None] + (self.total_m - self.m)),
+            self.forecast(
+                n + float(self.total_n - self.n), m[:, None] + float(self.total_m - self.m)
+            ),
             np.array(line),
             (float(self.n), float(self.m)),
             level=self.risk,
-            cap=market.caps[1],
+            cap=self._cap,
             line_label=f"{'cost' if self._budget is None else 'budget'} {money:,.6g}",
             title=f"Forecast excess risk, {self._loss} loss",
             ax=ax,
