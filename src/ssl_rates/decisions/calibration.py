@@ -59,13 +59,13 @@ class Calibration:
         self.reliable, self.note = total <= _TRUSTED, ""
         if simulate and (total > _CHECKED or self.anchors) and (run := self._simulate(n, m, doubt)):
             mean, error = run
-            self.reliable = error <= _TRUSTED / 2 * mean
             # A change must stand clear of the noise; the test is finer after the first.
             slack = max(2 * error / mean, _TOLERATED / (2 if self.anchors else 1))
             if changed := bool(abs(np.log(mean / self.risk(n, m))) > slack):
                 new = np.log(risk), np.log(mean)
                 rising = [old for old in self.anchors if np.subtract(old, new).prod() > 0]
                 self.anchors = sorted([*rising, new])
+            self.reliable = error <= _TRUSTED / 2 * mean or (self.reliable and not self.anchors)
             self.note = f"A short simulation of this plan gave a risk of {mean:.3g} ± {error:.1g}"
             self.note += ", and the forecast is scaled to match." if self.anchors else "."
         if not self.reliable:
@@ -96,8 +96,8 @@ class Calibration:
             if shared := SharedNodes.build(experiment):
                 return shared
         # A hundred fits cannot pin down the skewed risk of vague clusters, but they can find
-        # what a bound does.
-        if doubt.bound > _TOLERATED or self.outlook.margins:
+        # what a bound does, and for discrete features they are quick.
+        if doubt.bound > _TOLERATED or study.population.model.discrete.all():
             raw = len(study.population.rule(1).x)
             return Refit(Experiment(study, n, m, raw=raw, tolerance=1e-2), [WarmBayes(study.prior)])
         return None

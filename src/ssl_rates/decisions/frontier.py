@@ -58,7 +58,7 @@ class Market:
             met = self.risk(a[live, None], cuts) <= target
             high[live] = np.where(met, cuts, end).min(1)
             low[live] = np.where(~met & (cuts < high[live, None]), cuts, start).max(1)
-        return high.reshape(shape)
+        return np.reshape(high, shape)
 
     def best(self, budget: float) -> tuple[float, float]:
         """The least risk within `budget`, with nothing bought that does not lower it."""
@@ -93,7 +93,8 @@ class Market:
 def _between(low: Array, high: Array, shares: Array) -> Array:
     """Whole numbers at `shares` of the way from low to high, on a log scale if that is far."""
     geometric = (low + 2) * ((high + 2) / (low + 2)) ** shares - 2
-    return np.round(np.where(high > 64 * (low + 2), geometric, low + (high - low) * shares))
+    even = low + (high - low) * shares
+    return np.asarray(np.round(np.where(high > 64 * (low + 2), geometric, even)))
 
 
 def _search(

@@ -50,7 +50,7 @@ class Naming:
         exponent = np.outer(sizes.real, self.labeled) + np.outer(sizes.imag, self.unlabeled)
         share = (np.exp(exponent - exponent[:, :1]) * self.regret).real.sum(1)
         risk[live] *= np.maximum(share, 1e-3 * self.regret[0].real)[index]
-        return risk
+        return np.asarray(risk)
 
 
 def find_namings(population: Population, loss: Loss) -> list[Naming]:

@@ -9,7 +9,7 @@ from ..constants.first_order import FirstOrder
 from ..fisher.information import FisherInformation, information_of
 from ..fisher.population import Population
 from ..losses.base import Loss
-from ..models.parameters import Covariance
+from ..models.parameters import Interval, Simplex
 from ..numerics.arrays import Array, blocks
 from .margins import Margins
 from .naming import Naming, find_namings
@@ -80,11 +80,11 @@ class Outlook:
             unlabeled = unlabeled * (1 - _SETTLING / (labeled + unlabeled + _SETTLING))
         examples = labeled + unlabeled
         # Below one label, 1 / examples follows its tangent, so that the risk stays finite.
-        return np.where(examples < 1, 1 / (2 - examples), examples)
+        return np.asarray(np.where(examples < 1, 1 / (2 - examples), examples))
 
     def doubt(self, n: float, m: float) -> Doubt:
         """The sizes of the terms that even this forecast leaves out."""
-        sizes, spectrum = np.array([[n], [m]], float), self.theory.spectrum
+        sizes, spectrum = (np.array([n], float), np.array([m], float)), self.theory.spectrum
         examples = self._examples(*sizes, spectrum)[0]
         share = (self.theory.weights if self.theory.weights.any() else 1 - spectrum) / examples
         share /= share.sum() or 1.0
@@ -96,7 +96,7 @@ class Outlook:
         space, theta = self.population.model.space, self.population.theta
         u, variance = space.unconstrain(theta), 0.0
         for name, kind in space.parameters.items():
-            if not isinstance(kind, Covariance) and getattr(kind, "finite_ends", 2):
+            if isinstance(kind, Simplex) or (isinstance(kind, Interval) and kind.finite_ends):
                 own = space.slices[name]
                 slopes = np.linalg.solve(kind.jacobian(u[own]), self.information.vectors[own])
                 variance = max(variance, (np.square(slopes) @ (1 / examples)).max())

@@ -66,7 +66,7 @@ def plan(
     >>> model = sr.GaussianMixture(2, 1)
     >>> best = sr.plan(model, theta, label_cost=1, unlabeled_cost=0.01, budget=500)
     >>> best.n, best.m, best.cost
-    (23, 47700, 500.0)
+    (24, 47600, 500.0)
     """
     label_cost = number("label_cost", label_cost, 0)
     unlabeled_cost = number("unlabeled_cost", unlabeled_cost, 0, closed=True)

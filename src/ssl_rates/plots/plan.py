@@ -1,5 +1,6 @@
 """The forecast over all purchases, with the budget line and the plan."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,7 @@ from .axes import axes, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.path import Path
 
 
 def plot_plan(
@@ -33,7 +35,8 @@ def plot_plan(
     levels = levels[(low < levels) & (levels < high)]
     if len(levels):
         contours = ax.contour(n, m, risk, levels, colors="0.6", linewidths=0.9)
-        ax.clabel(contours, fmt="%.2g", fontsize=8, colors="0.3")
+        spots = _spots(contours.get_paths(), np.array([n[-1], m[-1]]), chosen)
+        ax.clabel(contours, fmt="%.2g", fontsize=8, colors="0.3", manual=spots)
     if risk.min() < level < risk.max():
         ax.contour(n, m, risk, [level], colors="C0", linewidths=1.6)
         ax.plot([], [], color="C0", lw=1.6, label=f"risk {level:.3g}")
@@ -49,5 +52,17 @@ def plot_plan(
         ylabel="Unlabeled examples to buy, m",
         title=literal(title),
     )
-    ax.legend(loc="upper right", framealpha=0.95, edgecolor="none")
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
     return ax
+
+
+def _spots(paths: Sequence["Path"], size: Array, chosen: tuple[float, float]) -> list[Array]:
+    """For each contour that has room, a place for its label, clear of the frame and the others."""
+    taken = [chosen / size]
+    for path in paths:
+        points = np.asarray(path.vertices) / size
+        apart = np.linalg.norm(points[:, None] - taken, axis=2).min(1)
+        room = np.minimum(np.minimum(points, 1 - points).min(1), apart / 2)
+        if len(room) and room.max() > 0.03:
+            taken.append(points[room.argmax()])
+    return [spot * size for spot in taken[1:]]
