@@ -262,6 +262,12 @@ def test_useless_unlabeled_data_is_not_bought(price):
     assert (best.n, best.m, best.saving, best.break_even_price) == (200, 0, 0, 0)
 
 
+def test_classes_that_coincide_need_labels():
+    best = buy((signed(), 0.0), 1e-3, budget=30)
+    assert (best.n, best.m) == (30, 0)
+    assert best.risk == pytest.approx(1 / 60, rel=0.05)
+
+
 def test_free_and_capped_unlabeled_data():
     free = buy(TWO, 0, budget=50)
     assert (free.n, free.m, free.cost) == (50, 10**9, 50)

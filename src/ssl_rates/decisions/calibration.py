@@ -1,5 +1,6 @@
 """`Calibration`: an outlook, put to the test of a short seeded simulation where it is in doubt."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from ..simulation.refit import Refit
 from ..simulation.runner import MAX_SIZE
 from ..simulation.shared_nodes import SharedNodes
 from ..simulation.study import Study
-from .outlook import Doubt, Outlook
+from .outlook import Outlook
 
 _CHECKED, _TRUSTED, _TOLERATED = 0.05, 0.2, 0.12  # relative errors
 _NIL = 1e-20  # a risk that is as good as zero
@@ -57,7 +58,11 @@ class Calibration:
         risk, doubt = float(self.outlook.risk(n, m)), self.outlook.doubt(n, m)
         total, changed = sum(doubt) * (risk > _NIL), False
         self.reliable, self.note = total <= _TRUSTED, ""
-        if simulate and (total > _CHECKED or self.anchors) and (run := self._simulate(n, m, doubt)):
+        run = None
+        if simulate and (total > _CHECKED or self.anchors):
+            with suppress(ValueError):  # a case that simulation refuses is judged without it
+                run = self._simulate(n, m)
+        if run:
             mean, error = run
             # A change must stand clear of the noise; the test is finer after the first.
             slack = max(2 * error / mean, _TOLERATED / (2 if self.anchors else 1))
@@ -86,8 +91,8 @@ class Calibration:
         study.information, study.first_order = outlook.information, outlook.theory
         return study
 
-    def _engine(self, n: float, m: float, doubt: Doubt) -> Engine | None:
-        """An engine that is quick enough, and less noisy than the forecast is doubtful."""
+    def _engine(self, n: float, m: float) -> Engine | None:
+        """An engine that is quick enough, if there is one."""
         study = self._study
         if len(study.u) > _MAX_REFIT_PARAMETERS or max(n, m) > MAX_SIZE:
             return None
@@ -95,16 +100,15 @@ class Calibration:
             experiment = Experiment(study, n, m, raw=0, tolerance=1e-3)
             if shared := SharedNodes.build(experiment):
                 return shared
-        # A hundred fits cannot pin down the skewed risk of vague clusters, but they can find
-        # what a bound does, and for discrete features they are quick.
-        if doubt.bound > _TOLERATED or study.population.model.discrete.all():
+        # With continuous features, separate fits are too slow and their risks too skewed.
+        if study.population.model.discrete.all():
             raw = len(study.population.rule(1).x)
             return Refit(Experiment(study, n, m, raw=raw, tolerance=1e-2), [WarmBayes(study.prior)])
         return None
 
-    def _simulate(self, n: float, m: float, doubt: Doubt) -> tuple[float, float] | None:
+    def _simulate(self, n: float, m: float) -> tuple[float, float] | None:
         """The Bayes mixture's risk and its error, if they can be had in a few seconds."""
-        if (engine := self._engine(int(n), int(m), doubt)) is None:
+        if (engine := self._engine(int(n), int(m))) is None:
             return None
         rng, shared = np.random.default_rng(0), isinstance(engine, SharedNodes)
         parts = [engine.run(128 if shared else 1, rng, check=True)]

@@ -58,7 +58,7 @@ class Market:
             met = self.risk(a[live, None], cuts) <= target
             high[live] = np.where(met, cuts, end).min(1)
             low[live] = np.where(~met & (cuts < high[live, None]), cuts, start).max(1)
-        return np.reshape(high, shape)
+        return np.reshape(np.abs(high), shape)  # rounding can leave −0
 
     def best(self, budget: float) -> tuple[float, float]:
         """The least risk within `budget`, with nothing bought that does not lower it."""

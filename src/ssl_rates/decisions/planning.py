@@ -58,7 +58,7 @@ def plan(
     loss : {"log", "squared", "zero_one"} or CustomLoss
     calibrate : bool, optional
         Whether to check a doubtful forecast by a short seeded simulation, and rescale it if it
-        is off. That takes up to a few seconds, and needs a model with at most 12 parameters.
+        is off. That takes up to a few seconds, and is skipped where it would take longer.
 
     Examples
     --------
