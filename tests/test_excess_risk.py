@@ -66,6 +66,7 @@ def test_castelli_and_covers_zero_one_result():
         slow_if(True, 0.5, 5, 0, exact_log_risk(0.5, 5)),
         slow_if(True, 0.2, 20, 0, exact_log_risk(0.2, 20)),
         slow_if(True, 0.3, 10**5, 0, exact_log_risk(0.3, 10**5)),
+        slow_if(True, 0.05, 3, 0, exact_log_risk(0.05, 3)),
         slow_if(True, 0.5, 2, 3, 0.04787575187377923),
     ],
 )
@@ -225,3 +226,42 @@ def test_bad_options_are_refused(options, cause):
 def test_an_improper_posterior_is_refused():
     with pytest.raises(ValueError, match="improper"):
         sr.excess_risk(GAUSSIAN, [0, 1], 1, prior="uniform")
+
+
+@pytest.mark.parametrize(("theta", "n"), [(0.05, 3), (0.15, 3), (0.001, 1), (0.002, 30)])
+def test_counts_that_a_small_sample_would_not_meet(theta, n):
+    risk = exact_log_risk(theta, n)
+    for seed in range(8):
+        assert_close(sr.excess_risk(CC, theta, n, rng=seed), risk, 1e-6 * risk)
+
+
+def test_a_class_with_no_row_under_a_wide_prior():
+    # The chance of no row is 2^-13, but it costs 7 nats, which is 4% of the risk.
+    model = sr.MixtureModel(
+        lambda a: {0: (0.5, stats.norm(a)), 1: (0.5, stats.norm())}, bounds={"a": (None, None)}
+    )
+    n, width, (z, weight) = 13, 1e6, special.roots_hermitenorm(60)
+    k, weight = np.arange(n + 1)[:, None, None], weight / weight.sum()
+    variance = 1 / (k + width**-2)
+    mean = variance * (2 * k + np.sqrt(k) * z[:, None])
+    risk = 0.0
+    for x in (z, z + 2):
+        odds = stats.norm.logpdf(x, mean, np.sqrt(1 + variance)) - stats.norm.logpdf(x)
+        p, q = (special.expit([v, -v]) for v in np.broadcast_arrays(2 * x - 2, odds))
+        risk += (
+            stats.binom.pmf(k.ravel(), n, 0.5)
+            @ (special.rel_entr(p, q).sum(0) @ weight @ weight)
+            / 2
+        )
+    result = sr.excess_risk(model, 2.0, n, prior=stats.norm(0, width), rtol=0.005, rng=0)
+    assert_close(result, risk)
+
+
+def test_weights_that_are_valid_on_part_of_the_box():
+    def components(p, q):
+        return {0: (p, stats.norm(-2)), 1: (q, stats.norm()), 2: (1 - p - q, stats.norm(2))}
+
+    model = sr.MixtureModel(components, bounds={"p": (0, 1), "q": (0, 1)})
+    inverse = np.linalg.inv(sr.fisher_information(model, [0.2, 0.3]).joint)
+    np.testing.assert_allclose(inverse, [[0.16, -0.06], [-0.06, 0.21]])  # the multinomial's
+    assert sr.excess_risk(model, [0.2, 0.3], 300, 1000, rng=0).first_order_holds

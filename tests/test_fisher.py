@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from known import OwnCastelliCover, OwnGaussian
-from scipy import integrate, stats
+from scipy import integrate, signal, stats
 
 import ssl_rates as sr
 
@@ -138,3 +138,25 @@ def test_matrices_given_by_hand_are_checked(joint, marginal, cause):
 def test_a_bad_theta_is_refused_by_name(theta, cause):
     with pytest.raises(ValueError, match=cause):
         sr.fisher_information(sr.AdditiveGaussian(), theta)
+
+
+@pytest.mark.parametrize("noise", [stats.laplace(), stats.t(3, scale=0.3)])
+def test_a_real_label_that_is_far_from_normal_given_x(noise):
+    class Noisy(sr.Model):
+        def __init__(self):
+            self.bounds = {"a": (-3, 3)}
+
+        def logpdf(self, theta, x, y):
+            return stats.norm.logpdf(y, theta["a"]) + noise.logpdf(x - y)
+
+        def draw(self, theta, size, rng):
+            y = rng.normal(theta["a"], size=size)
+            return y + noise.rvs(size, random_state=rng), y
+
+    # The density of x and its slope in a, by convolution on a fine grid.
+    t = np.linspace(-200, 200, 400_001)
+    kernels = stats.norm.pdf(t), t * stats.norm.pdf(t)
+    density, slope = (signal.fftconvolve(noise.pdf(t), k, "same") * 1e-3 for k in kernels)
+    marginal = (slope**2 / density)[density > 1e-12].sum() * 1e-3
+    info = sr.fisher_information(Noisy(), 0.5)
+    assert abs(info.marginal.item() - marginal) < info.error + 1e-6 < 1e-3

@@ -26,6 +26,7 @@ from .simulation.minimax import minimax_risk
 from .simulation.risk import excess_risk, redundancy
 from .simulation.validation import validate_theorem
 
+__version__ = "0.1.0"
 __all__ = [
     "AccuracyWarning",
     "AdditiveGaussian",

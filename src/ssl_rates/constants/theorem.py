@@ -27,7 +27,13 @@ def k1(info: FisherInformation, alpha: Any, beta: float = 1.0) -> Any:
 
 
 def k2(info: FisherInformation, beta: float = 1.0) -> float:
-    """Return K2 = Σ (1 − λ) / β: with no unlabeled data, the risk is at most K2 / 2n."""
+    """Return K2 = Σ (1 − λ) / β: with no unlabeled data, the risk is at most K2 / 2n.
+
+    Examples
+    --------
+    >>> round(sr.k2(sr.FisherInformation(4, 4 / 3)), 4)
+    0.6667
+    """
     return float(2 * _bound(info, 1, 0, beta))
 
 
@@ -35,6 +41,11 @@ def k3(info: FisherInformation, beta: float = 1.0) -> float:
     """Return K3 = Σ (1 − λ) / λ / β: with m = n^(1+γ), the risk is at most K3 / 2m.
 
     It is infinite if some λ is 0: only labels teach that direction, so a 1/n floor remains.
+
+    Examples
+    --------
+    >>> round(sr.k3(sr.FisherInformation(4, 4 / 3)), 4)
+    2.0
     """
     return float(2 * _bound(info, 0, 1, beta))
 

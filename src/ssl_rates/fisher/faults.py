@@ -44,7 +44,13 @@ def examine(model: Model, theta: Any) -> Population:
 
 def _check_mass(population: Population) -> None:
     model, nodes = population.model, population.nodes(1)
-    totals, slack = [nodes.mass.sum()], 1e-5
+    totals, slack = [nodes.mass.sum()], 1e-5 + 20 * population.label_error
+    if not population.label_error < 0.003:
+        raise ValueError(
+            "the density cannot be integrated over y to better than "
+            f"{population.label_error:.0e}: given x it jumps, or has narrow peaks far apart. Set "
+            "`label_support` if y is bounded"
+        )
     if model.n_features > 1 and not model.discrete.any():
         if nodes.exact and abs(totals[0] - 1) < slack:
             return
@@ -52,14 +58,16 @@ def _check_mass(population: Population) -> None:
         totals = [cloud.mass.sum() for cloud in clouds]
         slack = 1e-3 + 10 * np.ptp(np.log(totals))
     if abs(np.log(totals[-1])) > slack:
+        total = totals[-1] if totals[-1] < 1e12 else np.inf
         raise ValueError(
-            f"the density integrates to {totals[-1]:.6g}, not 1. Include every constant and "
+            f"the density integrates to {total:.6g}, not 1. Include every constant and "
             "class weight in it, and set `support` or `label_support` if either is bounded"
         )
-    if model.classes is None and type(model).marginal_logpdf is not Model.marginal_logpdf:
+    if model.classes is None and model.has_marginal:
         x = population.pilot[0][:64]
         integral = np.exp(model.label_rule(population.thetas, x, 1)[1]).sum(0)
-        if not np.allclose(np.log(integral), model.log_marginal(population.thetas, x), atol=1e-4):
+        gap = np.log(integral) - model.log_marginal(population.thetas, x)
+        if not np.abs(gap).mean() < slack:
             raise ValueError("marginal_logpdf disagrees with the integral of logpdf over y")
 
 

@@ -93,7 +93,7 @@ class FisherInformation(Table):
         return {"spectrum": self.spectrum.tolist(), "mostly along": leading}
 
     def _title(self) -> str:
-        return "Fisher information: the share of a label's that an unlabeled example carries"
+        return "Share of a labeled example's information that an unlabeled one carries"
 
     def _notes(self) -> list[str]:
         blind = int((self.spectrum == 0).sum())
@@ -195,7 +195,7 @@ def information_of(population: Population, *, closed_form: bool = True) -> Fishe
     if not population.model.trusted:
         # A score that small is the rounding noise of a density that did not change.
         inert = np.diag(joint) * population.numerical_scores.steps**2 < 1e-24
-        joint[inert, inert], error = 0.0, max(error, population.numerical_scores.error)
+        joint[inert, inert], error = 0.0, max(error, population.score_error)
     return FisherInformation(joint, marginal, names=names, error=error)
 
 

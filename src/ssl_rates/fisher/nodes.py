@@ -28,14 +28,15 @@ def line_nodes(
     thetas: Thetas,
     groups: list[Array],
     integrands: Callable[[Array], Array],
+    noise: float,
     level: int,
 ) -> Nodes:
     """One continuous feature: adaptive panels on each stretch between the model's breaks.
 
     `groups` holds draws from each class, which say where to look. `integrands` maps x to the
-    functions that the rule must integrate.
+    functions that the rule must integrate, which are known to within `noise`.
     """
-    tolerance = max(1e-7 * 1e-3**level, 1e-11)
+    tolerance = max(1e-7 * 1e-3**level, 1e-11, min(10 * noise, 1e-3))
     parts = []
     for low, high in pairwise(model.breaks(thetas.one(0)).tolist()):
         # In the unconstrained coordinate v, a density that is singular at an end is smooth.
@@ -56,7 +57,7 @@ def line_nodes(
         def f(v: Array, span: Interval = span) -> Array:
             return np.asarray(integrands(span.forward(v)[:, None]) * np.exp(span.log_slope(v)))
 
-        held = np.flatnonzero(rule(edges)[1].sum(1) > 1e-6 * tolerance)
+        held = np.flatnonzero(rule(edges)[1].sum(1) > 1e-6 * min(tolerance, 1e-7))
         if len(held):
             edges = adapt(f, edges[held[0] : held[-1] + 2], tolerance)
             for _ in range(level - 1):  # past the tolerance that rounding allows, just halve

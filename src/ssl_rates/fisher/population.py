@@ -71,6 +71,22 @@ class Population:
         typical = np.concatenate(rows or [np.arange(64)])
         return NumericalScores(self.model, self.theta, x[typical], y[typical])
 
+    @cached_property
+    def label_error(self) -> float:
+        """The typical error in the log of the integral over a real label."""
+        if self.model.classes is not None or self.model.trusted:
+            return 0.0
+        x = self.pilot[0][:128]
+        old, new = (log_sum_exp(self.model.label_rule(self.thetas, x, k)[1]) for k in (0, 3))
+        return float(np.abs(old - new).mean())
+
+    @property
+    def score_error(self) -> float:
+        """The relative error in a mean square of numerical scores, as far as they have been used."""
+        own = self.numerical_scores.error
+        # A kink makes a score jump, which the rule for a real label sees only to first order.
+        return max(own, self.label_error ** (0.5 if own > 1e-9 else 1))
+
     def scores(self, x: Array, y: Array) -> Array:
         """∇ log p_θ(x, y) in the free entries, as (rows, parameters)."""
         known = self.model.scores(self.theta, x, y)
@@ -125,7 +141,9 @@ class Population:
             return partial(_same, cells)
         if not model.discrete.any():
             if model.n_features == 1:
-                return partial(line_nodes, model, thetas, self.groups, self._integrands)
+                return partial(
+                    line_nodes, model, thetas, self.groups, self._integrands, self.label_error
+                )
             _, mass, exact = cloud_nodes(model, thetas, self.groups, 1)
             if abs(mass.sum() - 1) < 3e-3 and (exact or mass.max() < 0.005):
                 return partial(cloud_nodes, model, thetas, self.groups)

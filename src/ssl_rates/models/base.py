@@ -11,8 +11,10 @@ from ..numerics.checks import size as whole
 from .data import Data
 from .discriminant import Discriminant
 from .parameters import Interval
-from .real_labels import integrate_label
+from .real_labels import integrate_label, sufficient_level
 from .space import Space, Theta, Thetas
+
+MAX_CLASSES, MAX_FEATURES = 200, 1000
 
 
 class Nodes(NamedTuple):
@@ -77,7 +79,7 @@ class Model:
     @quiet
     def sample(self, theta: Any, size: int, *, rng: Seed = None) -> tuple[Array, Array]:
         """Return `size` labeled rows ``(x, y)`` drawn at `theta`."""
-        theta, size = self.space.parse(theta), whole("size", size)
+        theta, size = self.space.parse(theta), whole("size", size, 0, 10**8 // self.n_features)
         x, y = self.generate(theta, size, np.random.default_rng(rng))
         return self.shown(x), self.decode(y)
 
@@ -156,15 +158,25 @@ class Model:
         The nodes are the classes, or a quadrature rule for a real label that `level` refines.
         """
         if self.classes is None:
+            level = min(level + self._label_level, 11)
             return integrate_label(self, thetas, x, Interval(*self.label_support), level)
         table = self.log_table(thetas, x)
         return np.broadcast_to(np.arange(len(table))[:, None, None], table.shape), table
 
+    @cached_property
+    def _label_level(self) -> int:
+        return sufficient_level(self, self.probes(), Interval(*self.label_support))
+
+    @property
+    def has_marginal(self) -> bool:
+        """Whether the user gave `marginal_logpdf`."""
+        return type(self).marginal_logpdf is not Model.marginal_logpdf
+
     def log_marginal(self, thetas: Thetas, x: Array) -> Array:
         """log p_θ(x), as (thetas, rows)."""
-        if type(self).marginal_logpdf is not Model.marginal_logpdf:
+        if self.has_marginal:
             return self._call(self.marginal_logpdf, self._marginal_broadcasts, thetas, x)
-        parts = blocks(len(x), thetas.count * (len(self.labels) or 8))
+        parts = blocks(len(x), thetas.count * (len(self.labels) or 8 + 10 * self._label_level))
         return np.hstack([log_sum_exp(self.label_rule(thetas, x[part])[1]) for part in parts])
 
     def log_likelihood(self, thetas: Thetas, data: Data) -> Array:

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from ..numerics.arrays import Array, quiet
 from ..numerics.checks import size as whole
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
-from .base import Family, Nodes
+from .base import MAX_CLASSES, MAX_FEATURES, Family, Nodes
 from .data import Data
 from .discriminant import Discriminant, reduced_rule
 from .gaussian_em import GaussianLikelihood
@@ -49,7 +49,8 @@ class GaussianMixture(Family):
     anonymous = True
 
     def __init__(self, n_classes: int, n_features: int, covariance_type: str = "tied") -> None:
-        k, p = whole("n_classes", n_classes, 2), whole("n_features", n_features, 1)
+        k = whole("n_classes", n_classes, 2, MAX_CLASSES)
+        p = whole("n_features", n_features, 1, MAX_FEATURES)
         kinds = {
             "tied": Covariance((p, p)),
             "diag": Interval(0.0, np.inf, (k, p)),

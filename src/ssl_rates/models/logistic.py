@@ -10,7 +10,7 @@ from scipy.special import expit, log_expit
 from ..numerics.arrays import Array, quiet
 from ..numerics.checks import size as whole
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
-from .base import Family, Nodes
+from .base import MAX_FEATURES, Family, Nodes
 from .data import Data
 from .discriminant import discriminant_frame, level_for, reduced_rule
 from .em import Degenerate
@@ -51,7 +51,7 @@ class LogisticModel(Family):
     unimodal = True
 
     def __init__(self, n_features: int) -> None:
-        self._p = p = whole("n_features", n_features, 1)
+        self._p = p = whole("n_features", n_features, 1, MAX_FEATURES)
         self.bounds = {
             "mean": Interval(shape=(p,)),
             "covariance": Covariance((p, p)),

@@ -42,7 +42,7 @@ class MixtureModel(Family):
     ) -> None:
         self.components, self.bounds = components, bounds
         try:
-            parts = components(**self.probes().one(0))
+            parts = components(**super().probes().one(0))
         except TypeError as error:
             raise TypeError(
                 f"components must take the parameters in bounds, {list(bounds)}, by name: {error}"
@@ -60,6 +60,21 @@ class MixtureModel(Family):
     def __repr__(self) -> str:
         return f"MixtureModel(classes={list(self.labels.tolist())}, bounds={dict(self.bounds)})"
 
+    def probes(self) -> Thetas:
+        """Values at which the weights are valid, as p, q and 1 − p − q are only in part of a box."""
+        if (thetas := self._probes) is None:
+            return super().probes()  # `generate` then names the fault
+        return Thetas(thetas)
+
+    @cached_property
+    def _probes(self) -> Thetas | None:
+        u = np.random.default_rng(0).uniform(0, 0.5, (3, self.space.size))
+        for shift in (0, -1, -2, -4, 1, 2):
+            thetas = self.space.constrain(u + shift)
+            if all(_valid(self._parts(thetas.one(g))) for g in range(thetas.count)):
+                return thetas
+        return None
+
     def _parts(self, theta: Theta) -> list[tuple[Any, Law]]:
         parts = self.components(**theta)
         return [
@@ -67,9 +82,9 @@ class MixtureModel(Family):
         ]
 
     def generate(self, theta: Theta, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        weights, laws = zip(*self._parts(theta), strict=True)
+        weights, laws = zip(*(parts := self._parts(theta)), strict=True)
         shares = np.array(weights, dtype=float)
-        if not ((shares >= 0).all() and abs(shares.sum() - 1) < 1e-7):
+        if not _valid(parts):
             at = {name: float(value) for name, value in theta.items()}
             raise ValueError(
                 f"the class weights must be non-negative and sum to 1, but at {at} "
@@ -87,9 +102,9 @@ class MixtureModel(Family):
         joint = np.full((thetas.count, len(x)), -np.inf)
         members = [np.flatnonzero(y == k) for k in range(len(self.labels))]
         for which, parts in self._frozen(thetas, self._broadcasts):
-            for (weight, law), rows in zip(parts, members, strict=False):
+            for (log_weight, law), rows in zip(parts, members, strict=False):
                 if len(rows):
-                    joint[which, rows] = np.log(weight) + law.log_density(x[rows])
+                    joint[which, rows] = log_weight + law.log_density(x[rows])
         return np.asarray(np.fmax(joint, -np.inf, out=joint))
 
     @cached_property
@@ -101,22 +116,31 @@ class MixtureModel(Family):
     def _table(self, thetas: Thetas, x: Array, at_once: bool) -> Array:
         table = np.full((len(self.labels), thetas.count, len(x)), -np.inf)
         for which, parts in self._frozen(thetas, at_once):
-            for k, (weight, law) in enumerate(parts):
-                np.add(np.log(weight), law.log_density(x), out=table[k, which])
+            for k, (log_weight, law) in enumerate(parts):
+                np.add(log_weight, law.log_density(x), out=table[k, which])
         return np.asarray(np.fmax(table, -np.inf, out=table))
 
     def _frozen(self, thetas: Thetas, at_once: bool) -> Any:
         """Pairs of an index into `thetas` and the classes there, kept since freezing is slow."""
         if thetas.memo is None:
             thetas.memo = (
-                [(slice(None), self._parts({k: v[:, None] for k, v in thetas.items()}))]
+                [(slice(None), self._log_parts({k: v[:, None] for k, v in thetas.items()}))]
                 if at_once
-                else [(g, self._parts_if_valid(thetas.one(g))) for g in range(thetas.count)]
+                else [(g, self._log_parts(thetas.one(g))) for g in range(thetas.count)]
             )
         return thetas.memo
 
-    def _parts_if_valid(self, theta: Theta) -> list[tuple[Any, Law]]:
+    def _log_parts(self, theta: Theta) -> list[tuple[Any, Law]]:
+        """The log weights and the laws. A θ whose weights are not valid gives no data a density."""
         try:
-            return self._parts(theta)
+            parts = self._parts(theta)
         except np.linalg.LinAlgError:  # a search strayed to a covariance that rounds to singular
             return []
+        valid = _valid(parts)
+        return [(np.log(np.where(valid, weight, 0.0)), law) for weight, law in parts]
+
+
+def _valid(parts: list[tuple[Any, Law]]) -> Any:
+    """Whether the weights are a distribution, for each θ."""
+    weights = np.broadcast_arrays(*(weight for weight, _ in parts))
+    return (np.min(weights, 0) >= 0) & (np.abs(np.sum(weights, 0) - 1) < 1e-7)

@@ -12,7 +12,7 @@ from ..numerics.arrays import Array, blocks, quiet
 from ..numerics.checks import size as whole
 from ..numerics.checks import sizes
 from ..numerics.quadrature import grid
-from .base import Family, Nodes
+from .base import MAX_CLASSES, Family, Nodes
 from .categories import Categories
 from .data import Data
 from .em import Degenerate, best_peak, climb, require_classes, share_out
@@ -55,7 +55,8 @@ class NaiveBayes(Family):
             raise ValueError(
                 f"n_categories must hold one count for each feature, not {n_categories!r:.80}"
             )
-        self.n_classes = whole("n_classes", n_classes, 2)
+        whole("the total of n_categories", counts.sum(), 2, 10**5)
+        self.n_classes = whole("n_classes", n_classes, 2, MAX_CLASSES)
         self.n_categories = tuple(int(count) for count in counts)
         self.classes = tuple(range(self.n_classes))
         self._tables = Categories(self.n_classes, self.n_categories)

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..numerics.arrays import Array
+from ..numerics.arrays import Array, log_sum_exp
 from .parameters import Interval
 from .space import Theta, Thetas
 
@@ -52,8 +52,24 @@ def integrate_label(
         if (settled | ~(mid > -1e8)).all():
             break
 
-    spacing, stretch = 0.55 * 0.7**level, 3.0 / (1 + level / 2)
+    spacing, stretch = 0.55 * 0.7**level, max(3.0 / (1 + level / 2), 1.2)
     t = spacing * np.arange(-(count := int(7.7 / spacing)), count + 1)[:, None, None]
     u = center + scale * stretch * np.sinh(t / stretch)
     log_mass = log_density(u) + np.log(scale * spacing * np.cosh(t / stretch))
     return support.forward(u), np.fmax(log_mass, -np.inf)
+
+
+def sufficient_level(model: Joint, probes: Thetas, support: Interval) -> int:
+    """The level at which `integrate_label` has settled for this model, or else the finest in use."""
+    x, y = model.generate(probes.one(0), 32, np.random.default_rng(0))
+    if (y == np.round(y)).all():
+        raise ValueError(
+            "the labels are whole numbers, but a model with no `classes` needs a label with a "
+            "density; list the possible labels in `classes`"
+        )
+    best = log_sum_exp(integrate_label(model, probes, x, support, 9)[1])
+    for level in range(7):
+        gap = log_sum_exp(integrate_label(model, probes, x, support, level)[1]) - best
+        if np.nanmax(np.abs(gap), initial=0.0) < 1e-8:
+            return level
+    return 7

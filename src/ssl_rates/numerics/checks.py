@@ -56,11 +56,13 @@ def sizes(name: str, value: Any, least: int = 0) -> Array:
     return array
 
 
-def size(name: str, value: Any, least: int = 0) -> int:
-    """Return one whole number, at least `least`."""
+def size(name: str, value: Any, least: int = 0, most: float = np.inf) -> int:
+    """Return one whole number from `least` to `most`."""
     array = sizes(name, value, least)
     if array.ndim:
         raise ValueError(f"{name} must be one whole number, not an array of shape {array.shape}")
+    if array > most:
+        raise ValueError(f"{name} is {int(array):,}, past the limit of {int(most):,}")
     return int(array)
 
 
@@ -75,4 +77,6 @@ def size_pair(n: Any, m: Any, *, unlimited: bool = False) -> tuple[Array, Array]
             f"n of shape {n.shape} and m of shape {m.shape} do not broadcast; "
             "for every pair, pass n as a column"
         ) from None
+    if n.size > 10**7:
+        raise ValueError(f"n and m give {n.size:,} sizes, past the limit of 10,000,000")
     return n.copy(), m.copy()

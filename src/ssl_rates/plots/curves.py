@@ -1,5 +1,6 @@
 """Simulated risks against sample size."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,12 @@ if TYPE_CHECKING:
 _SIZE_LABELS = {"n": "Labeled examples, n", "m": "Unlabeled examples, m"}
 
 
-def learning_curves(table: dict[str, list[Any]], title: str, ax: "Axes | None") -> "Axes":
+def learning_curves(
+    table: dict[str, list[Any]],
+    theory: Callable[[Array, Array], Array],
+    title: str,
+    ax: "Axes | None",
+) -> "Axes":
     """Draw a `RiskEstimate`'s columns: along the size that varies most, a curve for each other."""
     ax = axes(ax)
     column = {name: np.array(values) for name, values in table.items()}
@@ -42,15 +48,16 @@ def learning_curves(table: dict[str, list[Any]], title: str, ax: "Axes | None") 
         if (curve := key["learner" in table :]) not in theory_drawn:
             theory_drawn.add(curve)
             marker = "_" if len(x) == 1 else ""
-            ax.plot(
-                x, _finite(column["asymptotic"][rows]), color=color, lw=1.2, marker=marker, ms=24
-            )
+            dense = {name: _between(column[name][rows]) for name in "nm"}
+            values = _finite(theory(dense["n"], dense["m"]))
+            ax.plot(dense[along], values, color=color, lw=1.2, marker=marker, ms=24)
             if "bound" in table:
                 ax.plot(x, column["bound"][rows], "--", color=color, lw=1.2, marker=marker, ms=24)
+    key_color = color if len(theory_drawn) == 1 else "0.3"
     for style, label in [("-", "first-order theory"), ("--", "information / β")][
         : 1 + ("bound" in table)
     ]:
-        handles.append(ax.plot([], [], style, color="0.3", lw=1.2)[0])  # type: ignore[arg-type]
+        handles.append(ax.plot([], [], style, color=key_color, lw=1.2)[0])  # type: ignore[arg-type]
         labels.append(label)
 
     sizes = column[along]
@@ -70,3 +77,12 @@ def learning_curves(table: dict[str, list[Any]], title: str, ax: "Axes | None") 
 
 def _finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def _between(sizes: Array) -> Array:
+    """The sizes with points filled in between: evenly in the logarithm, or evenly next to 0."""
+    low, high, share = sizes[:-1, None], sizes[1:, None], np.arange(24) / 24
+    steps = np.where(
+        low * 1.0 * high > 0, low ** (1 - share) * high**share, low + (high - low) * share
+    )
+    return np.asarray(np.r_[steps.ravel(), sizes[-1]])

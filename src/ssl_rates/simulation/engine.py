@@ -56,9 +56,14 @@ class Replicates:
 
     def coefficients(self) -> Array:
         """The least-squares coefficients, as (regressors, learners)."""
-        design = self.regressors - self.regressors.mean(0)
-        scale = np.abs(self.regressors).max(0)
-        scale[design.std(0) <= 1e-9 * scale] = np.inf  # a constant explains nothing
+        design = self.regressors - (mean := self.regressors.mean(0))
+        scale, spread = np.abs(self.regressors).max(0), design.std(0)
+        # A regressor far from its known mean of zero has not shown its range in so few draws.
+        usable = (spread > 1e-9 * scale) & (np.abs(mean) < 5 * spread / np.sqrt(len(design)))
+        # A few discrete rows give few distinct values. To fit them all would leave no residual,
+        # and so no error bar for the values not yet seen.
+        levels = np.array([len(np.unique(column)) for column in self.values.T.astype(np.float32)])
+        scale[~usable | (np.cumsum(usable) > levels.max() // 3)] = np.inf
         target = np.nan_to_num(self.weight[:, None] * self.values, posinf=0.0, neginf=0.0)
         return np.asarray(np.linalg.lstsq(design / scale, target, rcond=1e-9)[0] / scale[:, None])
 

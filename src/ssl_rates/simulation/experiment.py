@@ -10,13 +10,10 @@ from ..learners.search import Objective
 from ..models.data import Data
 from ..numerics.arrays import Array
 from ..numerics.modes import Mode, climb, curvature
-from .rivals import Rival, find_rivals, log_moment
-from .sampler import Sample, Sampler, Tilt, exponents
+from .rivals import Rival, find_rivals
+from .sampler import Sample, Sampler
 from .sources import FEW, Source
 from .study import Study
-
-_RARE = np.log(0.05)  # a rival that wins more often than this turns up unaided
-_SPREAD = 2.2  # standard deviations
 
 
 class Experiment:
@@ -41,20 +38,22 @@ class Experiment:
         self.negligible = max(1e-12 * self.scale, 1e-26) if study.loss else 1e-6  # as good as zero
         self.rounding = 1e-13 + 2e-16 * (n + m)  # relative; it grows with the counts
         # The tails of a few dozen rows feel the gaps between nodes, so start those a level up.
-        self._level = int(any(self._raw < size < 50 for size in (n, m)))
-        self.sources = self._sources(self._level)
+        self.level = int(any(self._raw < size < 50 for size in (n, m)))
+        self.sources = self._sources(self.level)
         # Refine the rule until the first-order risk under it stops moving.
         weights = study.first_order.weights if study.loss else 1 / self.gain
         while True:
-            finer = self._sources(self._level + 1)
+            finer = self._sources(self.level + 1)
             old, new = (
                 np.diag(_covariance(s)) * self.gain**2 @ weights for s in (self.sources, finer)
             )
             self.rule_error = abs(old - new) / (new or 1.0)
-            if self.rule_error <= tolerance or self._level > 3 or len(finer[1].x) > 4e4:
+            if self.rule_error <= tolerance or self.level > 3 or len(finer[1].x) > 4e4:
                 break
-            self._level, self.sources = self._level + 1, finer
-        self.covariance = _covariance(self.sources)
+            self.level, self.sources = self.level + 1, finer
+        # An error in log p(x) that varies with θ pulls on the posterior m times over.
+        noise = study.population.label_error
+        self.rule_error += noise + (not study.population.model.has_marginal) * m * (3 * noise) ** 2
         if not study.population.rule(0).exact and any(s.counted for s in self.sources):
             self.rule_error += self._curvature_error(weights * self.gain)
 
@@ -73,11 +72,11 @@ class Experiment:
 
     def _sources(self, level: int) -> list[Source]:
         return [
-            self._source(self.n, level, labeled=True),
-            self._source(self.m, level, labeled=False),
+            self.source(self.n, level, labeled=True),
+            self.source(self.m, level, labeled=False),
         ]
 
-    def _source(self, size: float, level: int, *, labeled: bool) -> Source:
+    def source(self, size: float, level: int, *, labeled: bool) -> Source:
         study = self.study
         return Source(
             study.population,
@@ -92,8 +91,8 @@ class Experiment:
     def expected(self) -> Objective:
         """The log posterior on average over data sets. It only places nodes and starts searches."""
         labeled, unlabeled = self.sources
-        if not labeled.counted and self._level:
-            labeled = self._source(self.n, 0, labeled=True)
+        if not labeled.counted and self.level:
+            labeled = self.source(self.n, 0, labeled=True)
         m = self.m + (self.study.loss is not None)  # the test point counts too
         held = slice(None if self.n else 0)
         data = Data(
@@ -126,16 +125,12 @@ class Experiment:
         return [self.main, *(r.mode or replace(self.main, center=r.u) for r in far)]
 
     @property
-    def rare(self) -> list[Rival]:
-        return [rival for rival in self.rivals if rival.log_chance < _RARE]
-
-    @property
     def rival_risk(self) -> float:
         """A rough size for the rivals' part of the risk."""
         return float(sum(np.exp(rival.log_chance) for rival in self.rivals) / 10)
 
     @cached_property
-    def _class_shares(self) -> Array:
+    def class_shares(self) -> Array:
         labeled = self.sources[0]
         return np.bincount(labeled.y, labeled.mass) if labeled.y.dtype.kind == "i" else np.empty(0)
 
@@ -145,7 +140,7 @@ class Experiment:
 
         Under a wide prior such a training set costs tens of nats, which can offset its rarity.
         """
-        f, shares = self.expected, self._class_shares
+        f, shares = self.expected, self.class_shares
         matters = (self.n + self.m) * np.log1p(-shares) > np.log(self.scale) - 11
         matters &= not f.model.unimodal
 
@@ -155,45 +150,6 @@ class Experiment:
 
         return {k: without(k) for k in np.flatnonzero(matters).tolist()}
 
-    def sampler(self, *, spread: bool, starve: bool) -> tuple[Sampler, float]:
-        """Return a sampler that seeks out the rare rivals, and its relative error for them.
-
-        With `starve` it also seeks training sets that lack a class. With `spread` it widens the
-        common ones, which tames the skew of the risk.
-        """
-        study, sources, rare = self.study, list(self.sources), self.rare
-        chances = np.exp([r.log_chance for r in rare]) / 10 / (self.rival_risk + self.scale)
-        tilts = [
-            Tilt(max(0.75 * chance, 0.1 / len(rare)), r.u, (r.power, r.power))
-            for r, chance in zip(rare, chances, strict=True)
-        ]
-        for k in self.starved if starve else ():
-            if self.n * np.log1p(-(share := self._class_shares[k])) < _RARE:
-                scarcity = np.log(0.7 / (self.n * share))  # so that 0.7 rows are expected
-                tilts.append(Tilt(0.1 / len(self.starved), study.u, (0, 0), k, scarcity))
-        model, level, error = study.population.model, self._level, 0.0
-        if tilts and not sources[0].counted and model.classes is not None:
-            # Tilted rows come from the cells, and a few rows need these to be dense.
-            level = {1: 9 if self.n == 1 else 4, 2: 5}.get(model.n_features, 3)
-            sources[0] = self._source(self.n, level, labeled=True)
-            self.covariance = _covariance(sources)
-        if rare:
-            other = self._source(self.n, level - 1 if level > 2 else level + 1, labeled=True)
-            old, new = (
-                log_moment(s.mass, exponents(s, study.prior.space, tilts[: len(rare)])(s.x, s.y))
-                for s in (sources[0], other)
-            )
-            error = float(self.n * np.abs(old - new) @ chances)
-        if spread and any(source.counted for source in sources):
-            steps = _SPREAD * np.vstack([self.main.root.T, -self.main.root.T])
-            share = (1 - sum(tilt.share for tilt in tilts)) / (2 * len(steps))
-            powers = float(sources[0].counted), float(sources[1].counted)
-            tilts += [Tilt(share, study.u + step, powers) for step in steps]
-        return Sampler(sources, study.prior.space, tilts), error
-
-    def plain_sampler(self) -> Sampler:
-        return Sampler(self.sources, self.study.prior.space, [], scored=False)
-
     def control(self, sample: Sample, hessian: Array | None, mean: Array | None = None) -> Array:
         """The first-order risk of each data set, ½ δᵀ H δ with δ = gain · S, less its mean.
 
@@ -202,7 +158,7 @@ class Experiment:
         counterpart, ½ Sᵀ δ.
         """
         shift, vectors = sample.score * self.gain, self.study.information.vectors
-        spread = self.covariance * self.gain * self.gain[:, None]
+        spread = sample.covariance * self.gain * self.gain[:, None]
         if hessian is None:
             return np.asarray(
                 (shift * sample.score).sum(1) / 2 - np.diag(spread) @ (0.5 / self.gain)
@@ -214,7 +170,7 @@ class Experiment:
     def check_proper(self) -> None:
         """Refuse a prior that leaves the posterior of a typical data set improper."""
         if not self.study.prior.surely_proper:
-            sampler = self.plain_sampler()
+            sampler = Sampler(self.sources, self.study.prior.space, [], scored=False)
             data = sampler.data(sampler.draw(1, np.random.default_rng(0)), 0)
             f = Objective(self.study.population.model, data, self.study.prior)
             check_proper(f, climb(f, self.study.u[None]))

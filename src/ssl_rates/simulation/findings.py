@@ -1,5 +1,6 @@
 """What to report of an estimate: its fields, and in words whatever went wrong."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -62,4 +63,18 @@ def finding(
         remark = f"{sum(warned.values()):,} of {count:,} fits warned ({next(iter(warned))})"
     elif rivals > 0.1 * abs(mean) and experiment.m > experiment.n:
         remark = "much of the risk comes from doubt over which cluster is which class"
+    elif not rtol and error > 0.2 * abs(mean) > experiment.negligible:
+        remark = "so few replicates give only a rough estimate, and a rough error"
     return Finding(mean, error, numerical, count, sum(failed.values()), problem, remark)
+
+
+def notes(rows: Iterable[tuple[str, tuple[int, int], str]]) -> list[str]:
+    """A sentence for each distinct text, from rows of an opening, the sizes and the text."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for opening, (n, m), text in rows:
+        if text:
+            places.setdefault((opening, text), []).append(f"n={n:,}, m={m:,}")
+    return [
+        f"{opening} {first}{f' (and at {len(rest)} more)' if rest else ''}, {text}."
+        for (opening, text), (first, *rest) in places.items()
+    ]

@@ -1,5 +1,6 @@
 """The general engine: every learner is fitted anew to each training set."""
 
+import threading
 import warnings
 from copy import copy
 
@@ -9,7 +10,11 @@ from ..numerics.arrays import Array
 from .contenders import Contender, WarmBayes
 from .engine import Engine, Message, Replicates
 from .experiment import Experiment
+from .sampler import Sampler
 from .testers import Tester
+from .tilting import tilted_sampler
+
+_WARNINGS = threading.RLock()  # catching warnings is not safe across threads
 
 
 class Refit(Engine):
@@ -24,9 +29,9 @@ class Refit(Engine):
         self._effort, self.error = 1, 0.0
         study, bayes = experiment.study, all(isinstance(c, WarmBayes) for c in contenders)
         if plain:
-            self.sampler = experiment.plain_sampler()
+            self.sampler = Sampler(experiment.sources, study.prior.space, [], scored=False)
         else:
-            self.sampler, error = experiment.sampler(spread=False, starve=bayes)
+            self.sampler, error = tilted_sampler(experiment, spread=False, starve=bayes)
             self.error = error + experiment.rule_error
         self._level = 0
         if study.loss and study.exact:  # refine the tester until its Hessian stops moving
@@ -47,7 +52,10 @@ class Refit(Engine):
         if len(study.u) <= 4:  # few directions make the risk skewed, and these fits are quick
             self.pilot, self.least = 64, 256
         rows = sum(len(s.x) if s.counted else s.size for s in self.sampler.sources)
-        self.seconds = len(contenders) * (4e-3 + 2e-8 * (rows + 2000) * (100 + len(study.u) ** 2))
+        slowness = 1 if study.population.model.trusted else 8  # SciPy's distributions
+        self.seconds = (
+            slowness * len(contenders) * (4e-3 + 2e-8 * (rows + 2000) * (100 + len(study.u) ** 2))
+        )
 
     def finer(self) -> "Refit | None":
         if self._effort >= 16 or not any(isinstance(c, WarmBayes) for c in self.contenders):
@@ -65,7 +73,7 @@ class Refit(Engine):
             testers = [study.tester(self._level)] if study.exact else study.random_testers(rng)
         data, messages, scores = self.sampler.data(sample, 0), [], []
         for index, contender in enumerate(self.contenders):
-            with warnings.catch_warnings(record=True) as caught:
+            with _WARNINGS, warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 try:
                     score = contender.score(

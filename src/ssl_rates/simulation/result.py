@@ -1,6 +1,7 @@
 """`RiskEstimate`: a simulated risk or redundancy, at one size or many."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class RiskEstimate(Table):
     numerical_error
         The part of that which comes from quadrature and rounding.
     asymptotic
-        The first-order risk, or the expansion of Lemma 4.
+        The first-order risk, or the expansion of Lemma 4. ``theory(n, m)`` gives it at any size.
     converged
         Whether the accuracy asked for was reached. If not, `notes` says why.
     replicates, failures
@@ -55,6 +56,7 @@ class RiskEstimate(Table):
     converged: Any
     replicates: Any
     failures: Any
+    theory: Callable[[Any, Any], Any]
     notes: tuple[str, ...] = ()
     learners: tuple[Any, ...] = ()
     bound: Any = None
@@ -86,7 +88,7 @@ class RiskEstimate(Table):
             if isinstance(v, np.ndarray)
         }
         notes = tuple(note for note in self.notes if note.startswith(f"{learner}: at"))
-        return RiskEstimate(self.quantity, **arrays, notes=notes)
+        return replace(self, **arrays, notes=notes, learners=())
 
     def to_dict(self) -> dict[str, list[Any]]:
         names = ["n", "m", "estimate", "standard_error", "asymptotic"]
@@ -102,15 +104,14 @@ class RiskEstimate(Table):
 
     def _notes(self) -> list[str]:
         off = ~np.ravel(self.first_order_holds) & np.isfinite(np.ravel(self.estimate))
-        note = "First order does not describe this: the estimate is over 10% from `asymptotic`"
-        where = f" in {off.sum()} of the {off.size} rows." if off.size > 1 else "."
-        return [
-            *self.notes[:6],
-            *["..."] * (len(self.notes) > 6),
-            *[note + where] * bool(off.any()),
-        ]
+        pairs = zip(np.ravel(self.n)[off], np.ravel(self.m)[off], strict=True)
+        places = list(dict.fromkeys(f"({n:,}, {m:,})" for n, m in pairs))
+        more = f" and {len(places) - 4} more" * (len(places) > 4)
+        note = f"First order is over 10% off at (n, m) = {', '.join(places[:4])}{more}."
+        return [*self.notes[:6], *["..."] * (len(self.notes) > 6), *[note] * bool(places)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Plot the estimates and their 95% intervals against size, beside the theory."""
         low, high = (np.ravel(end).tolist() for end in self.confidence_interval())
-        return learning_curves({**self.to_dict(), "low": low, "high": high}, self._title(), ax)
+        table = {**self.to_dict(), "low": low, "high": high}
+        return learning_curves(table, quiet(self.theory), self._title(), ax)

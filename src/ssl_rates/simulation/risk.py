@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..learners.priors import Prior
 from ..losses.base import Loss
 from ..losses.standard import LogLoss, as_loss
 from ..models.base import Model
-from ..numerics.arrays import Seed, quiet
+from ..numerics.arrays import Array, Seed, quiet
 from ..numerics.parallel import Workers
 from .contenders import Contender, Public, WarmBayes, contender
 from .result import RiskEstimate
@@ -98,12 +99,13 @@ def excess_risk(
         raise ValueError("the priors of learners that are compared must have the same support")
     study = Study(examine(model, theta), priors[0], loss)
     beta = lemma_beta(study) if bound else 1.0
-    result = simulate(study, contenders, names, n, m, study.first_order.risk(n, m), options)
+    result = simulate(study, contenders, names, n, m, study.first_order.risk, options)
     if not bound:
         return result
     log = result
     if not isinstance(loss, LogLoss):
-        log = simulate(replace(study, loss=LogLoss()), contenders, names, n, m, 0 * n, options)
+        study = replace(study, loss=LogLoss())
+        log = simulate(study, contenders, names, n, m, study.first_order.risk, options)
     return replace(result, bound=log.estimate / beta, bound_error=log.standard_error / beta)
 
 
@@ -144,7 +146,7 @@ def redundancy(
     """Estimate Lemma 4's divergence D(n, m) from the true law of the data to the Bayes mixture's.
 
     The arguments are those of `excess_risk`; the prior must be proper. In the result,
-    `asymptotic` is the lemma's expansion ½ log |n I_XY + m I_X| − (d/2) log 2πe − log q(θ).
+    `asymptotic` is the expansion ½ log det(n I_XY + m I_X) − (d/2) log 2πe − log q(θ).
 
     Examples
     --------
@@ -163,7 +165,11 @@ def redundancy(
         )
     info, u = study.information, study.u[None]
     log_q = study.prior.log_density(u, study.population.thetas) - study.prior.space.log_jacobian(u)
-    log_volume = np.log(n[..., None] + m[..., None] * info.spectrum).sum(-1)
-    constant = np.linalg.slogdet(info.joint)[1] - len(info.joint) * np.log(2 * np.pi * np.e)
-    expansion = (log_volume + constant) / 2 - log_q[0] + log_normalizer
+    log_volume = np.linalg.slogdet(info.joint)[1] - len(info.joint) * np.log(2 * np.pi * np.e)
+    expansion = partial(_expansion, info.spectrum, log_volume / 2 - log_q[0] + log_normalizer)
     return simulate(study, [WarmBayes(study.prior)], (), n, m, expansion, options)
+
+
+def _expansion(spectrum: Array, constant: float, n: Any, m: Any) -> Array:
+    examples = np.asarray(n)[..., None] + np.multiply.outer(m, spectrum)
+    return np.asarray(np.log(examples).sum(-1) / 2 + constant)

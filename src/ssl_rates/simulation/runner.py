@@ -1,5 +1,6 @@
 """Runs a study over its sizes: picks the engine for each, and reports what went wrong."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from .contenders import Contender, WarmBayes
 from .engine import Engine
 from .estimate import Goal, estimate
 from .experiment import Experiment
-from .findings import Finding, finding
+from .findings import Finding, finding, notes
 from .refit import Refit
 from .result import RiskEstimate
 from .shared_nodes import SharedNodes
@@ -48,8 +49,8 @@ class Options:
     ) -> "Options":
         if method not in ("fast", "direct"):
             raise ValueError(f"method must be 'fast' or 'direct', not {method!r:.80}")
-        if replicates is not None and (replicates := size("replicates", replicates, 2)) > 10**9:
-            raise ValueError(f"replicates is {replicates:,}, past the limit of 1e9")
+        if replicates is not None:
+            replicates = size("replicates", replicates, 2, 10**9)
         if rtol is not None or replicates is None:
             rtol = 0.01 if rtol is None else number("rtol", rtol, 0, 1)
         seed = int(np.random.default_rng(rng).integers(2**62))
@@ -59,7 +60,7 @@ class Options:
 def check_sizes(n: Any, m: Any) -> tuple[Array, Array]:
     n, m = size_pair(n, m)
     if not 0 < n.size <= MAX_POINTS:
-        raise ValueError(f"n and m give {n.size:,} sizes; a simulation takes 1 to {MAX_POINTS:,}")
+        raise ValueError(f"n and m give {n.size:,} sizes; the limit is 1 to {MAX_POINTS:,}")
     if (largest := np.maximum(n, m).max()) > MAX_SIZE:
         raise ValueError(
             f"a size of {largest:g} is past the limit of 1e12 for simulation, where rounding "
@@ -107,7 +108,7 @@ def simulate(
     names: tuple[Any, ...],
     n: Array,
     m: Array,
-    asymptotic: Array,
+    theory: Callable[[Array, Array], Array],
     options: Options,
 ) -> RiskEstimate:
     """Run `contenders`, called `names` if they are compared, at every n and m."""
@@ -139,10 +140,8 @@ def simulate(
         for k in range(len(contenders))
         for pair in pairs
     ]
-    problems, remarks = (
-        [f"{who} n={a:,}, m={b:,}, {text}." for who, (a, b), row in rows if (text := row[field])]
-        for field in (-2, -1)
-    )
+    problems = notes((who, pair, row.problem) for who, pair, row in rows)
+    remarks = notes((who, pair, row.remark) for who, pair, row in rows)
     if all(row.failures >= row.replicates for *_, row in rows):
         raise ValueError(f"the learner failed on every training set. {problems[0]}")
     if problems:
@@ -152,7 +151,13 @@ def simulate(
     table = {name: [getattr(row, name) for *_, row in rows] for name in Finding._fields[:-2]}
     table["converged"] = [not row.problem for *_, row in rows]
     arrays = {name: np.reshape(values, shape) for name, values in table.items()}
-    for name, values in {"n": n.astype(int), "m": m.astype(int), "asymptotic": asymptotic}.items():
+    for name, values in {
+        "n": n.astype(int),
+        "m": m.astype(int),
+        "asymptotic": theory(n, m),
+    }.items():
         arrays[name] = np.broadcast_to(values, shape).copy()
     fields = {name: plain(values) for name, values in arrays.items()}
-    return RiskEstimate(study.quantity, **fields, notes=(*problems, *remarks), learners=names)
+    return RiskEstimate(
+        study.quantity, **fields, notes=(*problems, *remarks), learners=names, theory=theory
+    )

@@ -1,15 +1,13 @@
 """Training sets, drawn so that those which matter most are common, and weighted back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from ..models.data import Data
-from ..models.space import Space, Thetas
+from ..models.space import Space
 from ..numerics.arrays import Array, log_sum_exp
 from .rivals import log_moment
 from .sources import Draw, Source, Total
@@ -18,43 +16,45 @@ from .sources import Draw, Source, Total
 class Tilt(NamedTuple):
     """The law ∝ p_θ0^(1 − power) p_θ^power, where θ is at `u`, drawn from with chance `share`.
 
-    There is a power for the labeled half and one for the unlabeled. If `starved` is a class,
-    its labeled rows are also made rare by the log factor `scarcity`.
+    If `label` is a class, its odds are also multiplied by a factor. The powers and the factors
+    come in pairs: one for the labeled half, and one for the unlabeled.
     """
 
     share: float
     u: Array
-    powers: tuple[float, float]
-    starved: int = -1
-    scarcity: float = 0.0
+    powers: tuple[float, float] = (0.0, 0.0)
+    label: int = 0
+    factors: tuple[float, float] = (1.0, 1.0)
 
 
-def exponents(source: Source, space: Space, tilts: list[Tilt]) -> Callable[[Array, Array], Array]:
-    """The function that gives each row's unnormalized log ratio under each tilt."""
-    _, u, powers, starved, scarcity = map(np.array, zip(*tilts, strict=True))
-    own = powers[:, 1 - source.labeled], starved, scarcity * source.labeled
-    return partial(_exponents, source, space.constrain(u), *own)
+class Exponents:
+    """Gives each row's unnormalized log ratio under each tilt, as (rows, tilts)."""
 
+    def __init__(self, source: Source, space: Space, tilts: list[Tilt]) -> None:
+        _, u, powers, self.labels, factors = map(np.array, zip(*tilts, strict=True))
+        self.source, self.thetas = source, space.constrain(u)
+        self.powers, self.factors = powers[:, 1 - source.labeled], factors[:, 1 - source.labeled]
 
-def _exponents(
-    source: Source,
-    thetas: Thetas,
-    power: Array,
-    starved: Array,
-    scarcity: Array,
-    x: Array,
-    y: Array,
-) -> Array:
-    return np.asarray(source.log_ratio(thetas, x, y) * power + scarcity * (y[:, None] == starved))
+    def __call__(self, x: Array, y: Array) -> Array:
+        exponent = self.source.log_ratio(self.thetas, x, y) * self.powers
+        if (self.factors != 1).any():
+            member = y[:, None] == self.labels
+            if not self.source.labeled:
+                population = self.source.population
+                member = softmax(population.model.log_table(population.thetas, x)[:, 0], 0)
+                member = member[self.labels].T
+            exponent += np.log1p(member * (self.factors - 1))
+        return np.asarray(exponent)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Training sets, with their importance weights and their total scores."""
+    """Training sets, their importance weights, and their total scores with the covariance."""
 
     halves: list[Draw]
     weight: Array
     score: Array
+    covariance: Array
 
 
 class Sampler:
@@ -67,10 +67,11 @@ class Sampler:
         self.sources, self._shares = sources, np.r_[1 - shares.sum(), shares]
         self._dimension = space.size if scored else 0
         self._scores = [Total(s, s.scores, self._dimension) for s in sources if scored]
+        self._covariance = np.sum([source.covariance for source in sources], 0)
         self._masses: list[list[Array | None]] = [[None] for _ in sources]
         self._offsets, self._ratios = np.log(shares), []
         for source, masses in zip(sources, self._masses, strict=True) if tilts else ():
-            function = exponents(source, space, tilts)
+            function = Exponents(source, space, tilts)
             exponent = function(source.x, source.y)
             self._ratios.append(Total(source, function, len(tilts)))
             self._offsets -= source.size * log_moment(source.mass, exponent)
@@ -87,7 +88,7 @@ class Sampler:
             pairs = zip(self._ratios, halves, strict=True)
             tilted = self._offsets + sum(total(half) for total, half in pairs)
             weight = 1 / (self._shares[0] + np.exp(log_sum_exp(tilted, 1)))
-        return Sample(halves, weight, score)
+        return Sample(halves, weight, score, self._covariance)
 
     def data(self, sample: Sample, index: int) -> Data:
         """One of the training sets."""

@@ -12,6 +12,7 @@ from .experiment import Experiment
 from .sampler import Sample
 from .sources import Source, Total
 from .study import Study
+from .tilting import tilted_sampler
 
 _MAX_TABLE = 1.6e7  # numbers, which is 128 MB
 _DEPTH = 70.0  # a data set favors a point this far down the expected posterior with chance < 1e-7
@@ -82,7 +83,7 @@ class SharedNodes(Engine):
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.sampler, error = experiment.sampler(spread=True, starve=True)
+        self.sampler, error = tilted_sampler(experiment, spread=True, starve=True)
         self.error = error + experiment.rule_error
         self._lattice = Lattice(experiment.expected, experiment.modes, _DEPTH)
         for f in experiment.starved.values():

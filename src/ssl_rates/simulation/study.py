@@ -35,7 +35,7 @@ class Study:
     def quantity(self) -> str:
         if self.loss is None:
             return "redundancy"
-        return f"excess {self.loss.name.replace('zero_one', '0-1')} risk"
+        return f"excess risk under {self.loss.name.replace('zero_one', '0-1')} loss"
 
     @cached_property
     def information(self) -> FisherInformation:

@@ -92,7 +92,7 @@ class Validation(Table):
 
     def _title(self) -> str:
         verdict = {True: "confirmed", False: "NOT confirmed", None: "does not apply"}[self.passed]
-        return f"Theorem 1 for the {self.quantity}: {verdict}"
+        return f"Theorem 1, {self.quantity}: {verdict}"
 
     def _notes(self) -> list[str]:
         return list(self.notes)
@@ -207,7 +207,9 @@ def _follow(study: Study, rule: tuple[float, float], top: float, options: Option
 
     def run(n: Array) -> Array:
         m = np.round(rule[0] * n ** rule[1])
-        result = simulate(study, [WarmBayes(study.prior)], (), n, m, 0 * n, options)
+        result = simulate(
+            study, [WarmBayes(study.prior)], (), n, m, study.first_order.risk, options
+        )
         return np.array([n, m, result.estimate, result.standard_error])
 
     # Small sizes only fill the plot, so they are left out where they are costly.

@@ -1,0 +1,71 @@
+"""Which training sets to draw more often than chance would.
+
+A plain sample misses the rare ones that carry much of the risk, and then reports a small error.
+"""
+
+import numpy as np
+
+from .experiment import Experiment
+from .rivals import log_moment
+from .sampler import Exponents, Sampler, Tilt
+
+_RARE = np.log(0.05)  # what is likelier than this turns up unaided
+_SPREAD = 2.2  # standard deviations
+
+
+def tilted_sampler(experiment: Experiment, *, spread: bool, starve: bool) -> tuple[Sampler, float]:
+    """Return a sampler that seeks out rare rivals and rare classes, and its relative error.
+
+    With `starve` it also seeks training sets that lack a class. With `spread` it widens the
+    common ones, which tames the skew of the risk.
+    """
+    study, sources, level = experiment.study, list(experiment.sources), experiment.level
+    model, space = study.population.model, study.prior.space
+    rare = [rival for rival in experiment.rivals if rival.log_chance < _RARE]
+    parts = np.exp([r.log_chance for r in rare]) / 10 / (experiment.rival_risk + experiment.scale)
+    tilts = [
+        Tilt(max(0.6 * part, 0.1 / len(rare)), rival.u, (rival.power, rival.power))
+        for rival, part in zip(rare, parts, strict=True)
+    ]
+    tilts += _class_tilts(experiment, starve)
+
+    if tilts and model.classes is not None:
+        # Tilted rows come from the cells, and a few rows need these to be dense.
+        for half, source in enumerate(experiment.sources):
+            if source.size and not source.counted and (source.labeled or source.size < 100):
+                dense = {1: 9 if source.size == 1 else 4, 2: 5}.get(model.n_features, 3)
+                sources[half] = experiment.source(source.size, dense, labeled=source.labeled)
+                level = dense - 2 if source.labeled else level
+    error = 0.0
+    if rare:  # the weights are as good as the cells' estimate of each tilt's normalizer
+        old, new = (
+            log_moment(s.mass, Exponents(s, space, tilts[: len(rare)])(s.x, s.y))
+            for s in (sources[0], experiment.source(experiment.n, level + 1, labeled=True))
+        )
+        error = float(experiment.n * np.abs(old - new) @ parts)
+
+    if spread and any(source.counted for source in sources):
+        steps = _SPREAD * np.vstack([experiment.main.root.T, -experiment.main.root.T])
+        share = (1 - sum(tilt.share for tilt in tilts)) / (2 * len(steps))
+        powers = float(sources[0].counted), float(sources[1].counted)
+        tilts += [Tilt(share, study.u + step, powers) for step in steps]
+    return Sampler(sources, space, tilts), error
+
+
+def _class_tilts(experiment: Experiment, starve: bool) -> list[Tilt]:
+    """Tilts toward a few rows of a class that seldom has any, and toward none of one that has."""
+    n, m, changes = experiment.n, experiment.m, []
+    for k, share in enumerate(experiment.class_shares.tolist()):
+
+        def odds(size: float, rows: float, share: float = share) -> float:
+            """The factor with which `size` rows hold so many `rows` of the class, on average."""
+            return rows / (size - rows) * (1 - share) / share
+
+        if share < 0.15 and 0 < n * share < 1:
+            changes.append((k, (odds(n, min(1.5, n / 2)), 1.0)))
+        if share < 0.15 and 0 < m * share < 1:
+            changes.append((k, (1.0, odds(m, min(1.5, m / 2)))))
+        if starve and k in experiment.starved and (n + m) * np.log1p(-share) < _RARE:
+            changes.append((k, (odds(n + m, 0.7),) * 2))
+    share = min(0.15, 0.25 / max(len(changes), 1))
+    return [Tilt(share, experiment.study.u, label=k, factors=pair) for k, pair in changes]
