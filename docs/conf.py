@@ -6,6 +6,7 @@ project = "ssl_rates"
 release = metadata.version(project)
 html_title = f"{project} {release}"
 html_theme = "furo"
+html_theme_options = {"light_css_variables": {"code-font-size": "74%"}}  # fits 100 columns
 html_show_copyright = False
 html_show_sourcelink = False
 
@@ -17,6 +18,7 @@ default_role = "literal"  # docstrings put names in single backticks
 add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # keeps the last `_` of a name
+napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"

@@ -2,7 +2,7 @@
 
 Both learners assume two normal classes with one variance, which is true here. Self-training
 takes its own confident guesses for labels. That cuts off each class's tail and biases the fit,
-so its risk levels off while that of the Bayes mixture follows the theory down.
+so it falls behind as unlabeled rows grow, while the Bayes mixture follows the theory down.
 """
 
 import matplotlib.pyplot as plt

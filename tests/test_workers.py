@@ -72,7 +72,10 @@ CALLS = {
         shifted(), 1.5, 20, 100, replicates=100_000, rng=1, workers=workers
     ).to_dict(),
     "validate_theorem": lambda workers: sr.validate_theorem(
-        shifted(), 1.5, rtol=2e-3, rng=1, workers=workers
+        shifted(), 1.5, rtol=7e-4, rng=1, workers=workers
+    ).to_dict(),
+    "minimax_risk": lambda workers: sr.minimax_risk(
+        sr.CastelliCover(), 3, 5, rtol=0.05, rng=1, workers=workers
     ).to_dict(),
     "assess": assessment,
 }
