@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from known import GAUSSIAN_PRIOR, OwnCastelliCover, OwnGaussian, plus_minus
@@ -92,6 +94,32 @@ def test_both_namings_of_the_clusters_are_kept(m):
     weight = weights * special.softmax(log_weight[:, 0])
     joint = np.array([weight @ stats.norm.pdf(test, sign * mu) for sign in (-1, 1)])
     np.testing.assert_allclose(learner.predict_proba(test), (joint / joint.sum(0)).T, atol=1e-7)
+
+
+@pytest.mark.parametrize("width", [3, 1e6])
+def test_a_class_with_no_label_may_own_no_row(width):
+    model = sr.MixtureModel(
+        lambda a, b: {0: (0.5, stats.norm(a)), 1: (0.5, stats.norm(b))},
+        bounds={"a": (None, None), "b": (None, None)},
+    )
+
+    def log_evidence(rows):
+        """Sum over the labelings of all rows but the first, whose label is 1."""
+        terms = []
+        for labels in itertools.product((0, 1), repeat=len(rows) - 1):
+            total = len(rows) * np.log(0.5)
+            for own in (rows[np.r_[1, labels] == k] for k in (0, 1)):
+                squares = own @ own - own.sum() ** 2 / (len(own) + width**-2)
+                total -= (
+                    squares + np.log1p(len(own) * width**2) + len(own) * np.log(2 * np.pi)
+                ) / 2
+            terms.append(total)
+        return special.logsumexp(terms)
+
+    rows = np.array([1.2, -1.9, 0.8, -0.4, 2.1, -1.1])
+    learner = sr.BayesMixture(model, dict.fromkeys("ab", stats.norm(0, width)))
+    learner.fit(rows[:1], [1], rows[1:])
+    assert abs(learner.log_evidence_ - log_evidence(rows)) < 1e-9 + 3 * learner.error_ < 0.05
 
 
 def test_a_far_test_point_moves_the_posterior():

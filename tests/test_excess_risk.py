@@ -110,6 +110,12 @@ def association_zero_one(mu, n):
     return stats.norm.sf(mu * np.sqrt(n)) * (2 * stats.norm.cdf(mu) - 1)
 
 
+@pytest.mark.parametrize("m", [0, 10**8])
+def test_with_no_label_the_naming_is_a_guess(m):
+    result = sr.excess_risk(plus_minus(), 1.0, 0, m, loss="zero_one", rng=0)
+    assert_close(result, association_zero_one(1.0, 0), 1e-9)
+
+
 @pytest.mark.parametrize(("mu", "n"), [(4.0, 1), (2.0, 5), (0.5, 150)])
 def test_rare_namings_far_into_the_tail(mu, n):
     model = sr.MixtureModel(plus_minus().components, bounds={"mu": (-8, 8)})

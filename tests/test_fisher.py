@@ -157,6 +157,6 @@ def test_a_real_label_that_is_far_from_normal_given_x(noise):
     t = np.linspace(-200, 200, 400_001)
     kernels = stats.norm.pdf(t), t * stats.norm.pdf(t)
     density, slope = (signal.fftconvolve(noise.pdf(t), k, "same") * 1e-3 for k in kernels)
-    marginal = (slope**2 / density)[density > 1e-12].sum() * 1e-3
+    marginal = (slope[held := density > 1e-12] ** 2 / density[held]).sum() * 1e-3
     info = sr.fisher_information(Noisy(), 0.5)
     assert abs(info.marginal.item() - marginal) < info.error + 1e-6 < 1e-3

@@ -82,7 +82,7 @@ class Population:
 
     @property
     def score_error(self) -> float:
-        """The relative error in a mean square of numerical scores, as far as they have been used."""
+        """The relative error in a mean square of the numerical scores computed so far."""
         own = self.numerical_scores.error
         # A kink makes a score jump, which the rule for a real label sees only to first order.
         return max(own, self.label_error ** (0.5 if own > 1e-9 else 1))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from ..fisher.faults import check_model, examine
 from ..losses.base import Loss
@@ -113,7 +114,7 @@ class BayesMixture(Learner):
         count, work = int(np.clip(2e7 / rows, 1024, 4096)) // len(modes[:4]), 0
         while integral is None or (integral.error > _TOLERANCE / 2 and work < 2e7):
             integral, count = by_sampling(shifted, modes, count, rng), 4 * count
-        return replace(integral, error=np.inf) if len(modes) > MAX_MODES else integral
+        return replace(integral, error=max(integral.error, _unseen(modes)))
 
     def _answer(self, x: Array, ask: Callable[[Predictive, Array], Array]) -> Array:
         """Answer from the fitted nodes, but refit for a test point that they do not resolve."""
@@ -122,7 +123,7 @@ class BayesMixture(Learner):
             return answers
         rough = predictive(self.prior, self._integral.rough[0])
         gap = super()._answer(x, lambda q, i: q.log_marginal(x[i]) - rough.log_marginal(x[i]))
-        for row in np.flatnonzero(~(np.abs(gap) < 1e-3 + 30 * self.error_)):
+        for row in np.flatnonzero(~(np.abs(gap) < 1e-3 + 3 * self.error_)):
             data, point = self._data, x[row : row + 1]
             more = replace(
                 data,
@@ -134,6 +135,16 @@ class BayesMixture(Learner):
             q = replace(q, log_weight=q.log_weight - self.model.log_marginal(q.thetas, point)[:, 0])
             answers[row] = ask(q, np.array([row]))[0]
         return answers
+
+
+def _unseen(modes: list[Mode]) -> float:
+    """An error that refinement cannot show, since it lies where no nodes are."""
+    if len(modes) > MAX_MODES:
+        return np.inf
+    # Narrow peaks on a far wider plateau come with narrow ridges, which its nodes step over.
+    volumes, masses = np.transpose([(mode.log_volume, mode.log_mass) for mode in modes])
+    narrow = volumes < volumes[masses.argmax()] - np.log(30)
+    return float(0.1 * softmax(masses)[narrow].sum())
 
 
 def predictive(prior: Prior, cloud: Cloud) -> Predictive:

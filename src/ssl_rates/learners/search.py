@@ -17,17 +17,22 @@ from .summary import summarize
 
 MAX_MODES = 48
 MAX_PERMUTED = 4
+MAX_VACANT = 2000  # past so many unlabeled rows, a class that owns none of them is ruled out
 _CANDIDATES = 256
 _DEPTH = 30.0  # nats
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The log posterior density in u, up to a constant; the log-likelihood if there is no prior."""
+    """The log posterior density in u, up to a constant; the log-likelihood if there is no prior.
+
+    If `vacant` is a class, only the part in which that class owns no unlabeled row is counted.
+    """
 
     model: Model
     data: Data
     prior: Prior | None = None
+    vacant: int | None = None
 
     @property
     def space(self) -> Space:
@@ -37,7 +42,14 @@ class Objective:
         values = np.full(len(u), -np.inf)
         for part in blocks(len(u), size=4096):
             thetas = self.space.constrain(u[part])
-            total = self.model.log_likelihood(thetas, self.data)
+            if self.vacant is None:
+                total = self.model.log_likelihood(thetas, self.data)
+            else:
+                table = np.delete(
+                    self.model.log_table(thetas, self.data.x_unlabeled), self.vacant, 0
+                )
+                total = log_sum_exp(table) @ self.data.weight_unlabeled
+                total += self.model.log_likelihood(thetas, self.data.labeled())
             if self.prior is not None:
                 total += self.prior.log_density(u[part], thetas)
             values[part] = np.where(total < np.inf, total, -np.inf)
@@ -91,8 +103,31 @@ def find_modes(
         modes = _with_relabelings(f, rough, modes)
     if prior is None:
         modes[0] = polish(f, modes[0])
+    else:
+        modes += vacancies(f, modes)
     top = max(mode.log_mass for mode in modes)
     return [modes[0], *(mode for mode in modes[1:] if mode.log_mass > top - _DEPTH)]
+
+
+def vacancies(f: Objective, modes: list[Mode]) -> list[Mode]:
+    """For each class with no labeled row, the region where it has no unlabeled row either.
+
+    That region is low, and so no peak. But it is as wide as the prior, and may hold most mass.
+    """
+    found: list[Mode] = []
+    if 0 < f.data.m <= MAX_VACANT and not f.model.unimodal:
+        for k in np.setdiff1d(np.arange(len(f.model.labels)), f.data.y).tolist():
+            ends = distinct(climb(replace(f, vacant=k), np.array([m.center for m in modes[:4]])))
+            # One that is no wider than a peak at the same place adds nothing.
+            found += [
+                end
+                for end in ends
+                if not any(
+                    m.distance2(end.center[None])[0] < 4 and end.log_volume < m.log_volume + 1
+                    for m in modes
+                )
+            ]
+    return found
 
 
 def _family_fits(model: Model, data: Data) -> list[Theta]:

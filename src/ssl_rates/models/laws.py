@@ -15,7 +15,8 @@ class Law:
             list(distribution) if isinstance(distribution, list | tuple) else [distribution]
         )
         for part in self.parts:
-            if isinstance(part, type) or not (hasattr(part, "logpdf") or hasattr(part, "logpmf")):
+            unfrozen = isinstance(part, type) or (callable(part) and getattr(part, "shapes", None))
+            if unfrozen or not (hasattr(part, "logpdf") or hasattr(part, "logpmf")):
                 raise ValueError(
                     f"{name} must be a SciPy distribution, such as stats.norm(0, 1), "
                     f"not {part!r:.80}"

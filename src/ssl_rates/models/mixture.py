@@ -61,7 +61,7 @@ class MixtureModel(Family):
         return f"MixtureModel(classes={list(self.labels.tolist())}, bounds={dict(self.bounds)})"
 
     def probes(self) -> Thetas:
-        """Values at which the weights are valid, as p, q and 1 − p − q are only in part of a box."""
+        """Values with valid weights, which p, q and 1 − p − q are only in part of their box."""
         if (thetas := self._probes) is None:
             return super().probes()  # `generate` then names the fault
         return Thetas(thetas)
@@ -84,13 +84,19 @@ class MixtureModel(Family):
     def generate(self, theta: Theta, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         weights, laws = zip(*(parts := self._parts(theta)), strict=True)
         shares = np.array(weights, dtype=float)
+        at = {name: float(value) for name, value in theta.items()}
         if not _valid(parts):
-            at = {name: float(value) for name, value in theta.items()}
             raise ValueError(
                 f"the class weights must be non-negative and sum to 1, but at {at} "
                 f"they are {shares.tolist()}"
             )
-        return draw_mixture(shares, list(laws), size, rng)
+        try:
+            return draw_mixture(shares, list(laws), size, rng)
+        except ValueError as error:
+            raise ValueError(
+                f"the laws cannot be sampled at {at}, which is inside the bounds; narrow the "
+                f"bounds or mend components ({error})"
+            ) from error
 
     def breaks(self, theta: Theta) -> Array:
         return np.unique([law.support for _, law in self._parts(theta)])

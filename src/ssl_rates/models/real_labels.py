@@ -60,7 +60,7 @@ def integrate_label(
 
 
 def sufficient_level(model: Joint, probes: Thetas, support: Interval) -> int:
-    """The level at which `integrate_label` has settled for this model, or else the finest in use."""
+    """The level at which `integrate_label` has settled for this model, within a cap."""
     x, y = model.generate(probes.one(0), 32, np.random.default_rng(0))
     if (y == np.round(y)).all():
         raise ValueError(

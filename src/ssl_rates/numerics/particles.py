@@ -81,14 +81,16 @@ def _about(
             odd = np.clip(odd, -(limit := np.quantile(np.abs(odd), 0.9)), limit)
             shift = np.linalg.lstsq(offsets, odd)[0] * (len(odd) > 2 * size)
             proposal = _Student(np.clip(shift, -1, 1), 1.03)
-    return [_anneal(target, proposal, z, r, rng) for z, r in zip(sets, ratios, strict=True)]
+    # The target may have mass far from this mode. Starts of different widths find it, or disagree.
+    return [_anneal(target, _Student(proposal.center, width), pairs, rng) for width in (1.5, 2.5)]
 
 
 def _anneal(
-    target: LogDensity, proposal: _Student, z: Array, ratio: Array, rng: np.random.Generator
+    target: LogDensity, proposal: _Student, pairs: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Carry draws `z` from the proposal to the target, along their geometric path."""
-    count, size = z.shape
+    """Carry draws from the proposal to the target, along their geometric path."""
+    z = proposal.draw(pairs, rng)
+    ratio, (count, size) = target(z) - proposal.log_density(z), z.shape
     heat, log_total, stride = 0.0, 0.0, 0.7
     if not np.isfinite(ratio).any():
         return z, ratio

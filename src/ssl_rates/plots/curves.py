@@ -65,7 +65,9 @@ def learning_curves(
         ax.set_xscale("log")
     elif sizes.max() > 0:  # a linear stretch makes room for zero
         first = 10 ** np.floor(np.log10(sizes[sizes > 0].min()))
-        ax.set_xscale("symlog", linthresh=first)
+        decades = np.log10(sizes.max() / first)
+        ax.set_xscale("symlog", linthresh=first, linscale=max(1, decades / 5))
+        ax.set_xticks([0, *first * 10 ** np.arange(0, decades + 1e-9, 1 + decades // 8)])
         ax.set_xlim(-0.3 * first, 2 * sizes.max())
     if title != "Redundancy" and (column["estimate"] > 0).any():
         ax.set_yscale("log")

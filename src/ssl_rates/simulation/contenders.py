@@ -9,7 +9,7 @@ import numpy as np
 from ..learners.base import Learner
 from ..learners.bayes_mixture import BayesMixture, predictive
 from ..learners.predictive import Predictive
-from ..learners.search import MAX_PERMUTED, Objective, find_modes
+from ..learners.search import MAX_PERMUTED, Objective, find_modes, vacancies
 from ..losses.standard import SquaredLoss
 from ..models.base import Model
 from ..models.data import Data
@@ -18,7 +18,7 @@ from ..numerics.extras import require
 from ..numerics.integration import Cloud, by_lattice, by_sampling
 from ..numerics.modes import climb, distinct
 from .experiment import Experiment
-from .testers import Tester
+from .testers import Tester, untie
 
 
 class Contender:
@@ -41,9 +41,10 @@ class Contender:
         raise NotImplementedError
 
 
-def _risk(q: Predictive, testers: list[Tester]) -> float:
+def _risk(q: Predictive, testers: list[Tester], *, ties: bool = False) -> float:
     def one(tester: Tester) -> Array:
-        decision = tester.decide(q.log_density(tester.x, tester.y)[:, None])
+        log_q = q.log_density(tester.x, tester.y)[:, None]
+        decision = tester.decide(untie(log_q) if ties else log_q)
         return tester.risk(decision, lambda _, x: q.log_proba(x))
 
     return float(sum(one(tester)[0] for tester in testers))
@@ -77,12 +78,13 @@ class WarmBayes(Contender):
             heights = f(np.array([center for center, _ in starts])) if starts[1:] else np.zeros(1)
             near = np.flatnonzero(heights >= heights.max() - 25 - 2 * size)
             modes = distinct([climb(f, starts[i][0][None], starts[i][1])[0] for i in near])
+            modes += vacancies(f, modes)
             top = max(mode.log_mass for mode in modes)
             modes = [mode for mode in modes if mode.log_mass > top - 16]
 
         def value(cloud: Cloud) -> float:
             if testers:
-                return _risk(predictive(self.prior, cloud), testers)
+                return _risk(predictive(self.prior, cloud), testers, ties=experiment.ties)
             truth = model.log_likelihood(experiment.study.population.thetas, data)[0]
             return float(truth - cloud.log_total + (self.prior.log_normalizer or 0.0))
 

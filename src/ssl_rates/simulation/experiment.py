@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..learners.bayes_mixture import check_proper
-from ..learners.search import Objective
+from ..learners.search import MAX_VACANT, Objective
 from ..models.data import Data
 from ..numerics.arrays import Array
 from ..numerics.modes import Mode, climb, curvature
@@ -135,20 +135,36 @@ class Experiment:
         return np.bincount(labeled.y, labeled.mass) if labeled.y.dtype.kind == "i" else np.empty(0)
 
     @cached_property
-    def starved(self) -> dict[int, Objective]:
-        """For each class that may well get no row at all: `expected`, given that it gets none.
+    def starved(self) -> dict[int, tuple[Objective, Mode]]:
+        """For each class that may seem to have no rows: `expected` in that event, and its mode.
 
         Under a wide prior such a training set costs tens of nats, which can offset its rarity.
         """
-        f, shares = self.expected, self.class_shares
-        matters = (self.n + self.m) * np.log1p(-shares) > np.log(self.scale) - 11
-        matters &= not f.model.unimodal
-
-        def without(k: int) -> Objective:
+        f, found = self.expected, {}
+        chances = self.n * np.log1p(-self.class_shares) - np.log(self.scale)
+        for k in np.flatnonzero(chances > -11).tolist():
+            if f.model.unimodal or self.m > MAX_VACANT:
+                break
             x, y, weight = (a[f.data.y != k] for a in (f.data.x, f.data.y, f.data.weight))
-            return replace(f, data=Data(x, y, weight, x[:0], weight[:0]))
+            unlabeled = replace(f, data=replace(f.data, x=x, y=y, weight=weight))
+            vacant = replace(unlabeled, vacant=k)
+            held, empty = (climb(g, self.main.center[None])[0] for g in (unlabeled, vacant))
+            # Data sets stray from their average, so a deficit counts for only a part of itself.
+            if chances[k] + min(empty.log_mass - held.log_mass, 0) / 2 > -11:
+                found[k] = vacant, empty
+        return found
 
-        return {k: without(k) for k in np.flatnonzero(matters).tolist()}
+    @property
+    def ties(self) -> bool:
+        """Whether the decision may hang on classes that no label tells apart."""
+        return self.n == 0 and self.study.loss is not None and not self.study.loss.smooth
+
+    @property
+    def plateau(self) -> bool:
+        """Whether unlabeled rows may leave a class on a prior far wider than its posterior."""
+        widths = [np.linalg.norm(mode.root, axis=1) for _, mode in self.starved.values()]
+        own = np.linalg.norm(self.main.root, axis=1)
+        return self.m > 0 and any((width > 30 * own).any() for width in widths)
 
     def control(self, sample: Sample, hessian: Array | None, mean: Array | None = None) -> Array:
         """The first-order risk of each data set, ½ δᵀ H δ with δ = gain · S, less its mean.

@@ -63,6 +63,8 @@ def finding(
         remark = f"{sum(warned.values()):,} of {count:,} fits warned ({next(iter(warned))})"
     elif rivals > 0.1 * abs(mean) and experiment.m > experiment.n:
         remark = "much of the risk comes from doubt over which cluster is which class"
+    elif not experiment.study.first_order.weights.any() and mean > experiment.negligible:
+        remark = "first order gives 0, since a small error in theta changes no decision"
     elif not rtol and error > 0.2 * abs(mean) > experiment.negligible:
         remark = "so few replicates give only a rough estimate, and a rough error"
     return Finding(mean, error, numerical, count, sum(failed.values()), problem, remark)

@@ -12,6 +12,7 @@ from .experiment import Experiment
 from .sampler import Sample
 from .sources import Source, Total
 from .study import Study
+from .testers import untie
 from .tilting import tilted_sampler
 
 _MAX_TABLE = 1.6e7  # numbers, which is 128 MB
@@ -30,7 +31,7 @@ class _Grid:
         log_prior = log_volume + study.prior.log_density(u, space.constrain(u))
         held = log_prior > -np.inf
         self.thetas, self.log_prior = space.constrain(u[held]), log_prior[held]
-        count = self.thetas.count
+        count, self._ties = self.thetas.count, experiment.ties
         self.ratios = [Total(s, partial(s.log_ratio, self.thetas), count) for s in sources]
         self.tester = study.tester(_test_level(level)) if study.loss else None
         if self.tester is None:
@@ -69,7 +70,8 @@ class _Grid:
             )
             return np.hstack([log_sum_exp(table, 1) for table in tables])
 
-        return self.tester.risk(self.tester.decide(np.log(q, out=q)), between)
+        log_q = untie(np.log(q)) if self._ties else np.log(q, out=q)
+        return self.tester.risk(self.tester.decide(log_q), between)
 
 
 def _test_level(level: int) -> int:
@@ -86,7 +88,7 @@ class SharedNodes(Engine):
         self.sampler, error = tilted_sampler(experiment, spread=True, starve=True)
         self.error = error + experiment.rule_error
         self._lattice = Lattice(experiment.expected, experiment.modes, _DEPTH)
-        for f in experiment.starved.values():
+        for f, _ in experiment.starved.values():
             self._lattice.widen(f)
 
     @staticmethod
@@ -95,8 +97,8 @@ class SharedNodes(Engine):
 
     @classmethod
     def build(cls, experiment: Experiment) -> "SharedNodes | None":
-        """The engine at its coarsest, or None if its tables would be too large."""
-        return cls(experiment)._at(0, None)
+        """The engine at its coarsest, or None if no affordable lattice would do."""
+        return None if experiment.plateau else cls(experiment)._at(0, None)
 
     def finer(self) -> "SharedNodes | None":
         return self._at(self._level + 1, self._check)

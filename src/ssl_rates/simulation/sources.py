@@ -71,7 +71,7 @@ class Source:
         Otherwise the rule's small error would be a bias that 10¹² rows could detect.
         """
         mass, scores = self._rule_mass, self.cell_scores[:, self._informed]
-        for _ in range(8):
+        for _ in range(8 if scores.size else 0):
             step = np.linalg.lstsq(gram(scores, mass), mass @ scores, rcond=1e-14)[0]
             mass = mass * np.exp(-np.clip(scores @ step, -1, 1))
             mass /= mass.sum()

@@ -108,4 +108,15 @@ class LineTester:
         return np.asarray(whole + np.bincount(np.tile(predictor, 2)[wrong], regret, len(whole)))
 
 
+def untie(log_q: Array) -> Array:
+    """Rule out each class that ties with an earlier one at every point.
+
+    With no labels a symmetric posterior gives such ties, and rounding must not be what breaks them.
+    """
+    for k in range(1, len(log_q)):
+        tied = (np.abs(log_q[:k] - log_q[k]).max(-1) < 0.01).any(0)
+        log_q[k, tied] = -np.inf
+    return log_q
+
+
 Tester: TypeAlias = RuleTester | LineTester

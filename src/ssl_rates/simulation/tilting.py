@@ -65,7 +65,7 @@ def _class_tilts(experiment: Experiment, starve: bool) -> list[Tilt]:
             changes.append((k, (odds(n, min(1.5, n / 2)), 1.0)))
         if share < 0.15 and 0 < m * share < 1:
             changes.append((k, (1.0, odds(m, min(1.5, m / 2)))))
-        if starve and k in experiment.starved and (n + m) * np.log1p(-share) < _RARE:
-            changes.append((k, (odds(n + m, 0.7),) * 2))
+        if starve and k in experiment.starved and n * np.log1p(-share) < _RARE:
+            changes.append((k, (odds(n, 0.7), odds(n, 0.7) if m < n else 1.0)))
     share = min(0.15, 0.25 / max(len(changes), 1))
     return [Tilt(share, experiment.study.u, label=k, factors=pair) for k, pair in changes]
