@@ -43,7 +43,7 @@ def test_a_missing_extra_is_named(module, extra, use, monkeypatch):
 
 def test_the_changelog_opens_with_the_present_version():
     changelog = (ROOT / "docs" / "changelog.md").read_text(encoding="utf-8")
-    assert re.findall(r"^## (\S+)", changelog, re.MULTILINE)[0] == PROJECT["version"]
+    assert re.findall(r"^## (\S+)", changelog, re.MULTILINE)[0] == sr.__version__
 
 
 def test_ci_runs_the_commands_of_the_readme():
