@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from ..fisher.faults import check_model, examine
 from ..losses.base import Loss
@@ -19,7 +18,7 @@ from ..numerics.modes import Mode, settle
 from .base import Learner
 from .predictive import Predictive
 from .priors import Prior
-from .search import MAX_MODES, Objective, find_modes
+from .search import MAX_MODES, PLATEAU, Counted, Objective, find_modes
 from .summary import summarize
 
 MAX_POSTERIOR_PARAMETERS = 70
@@ -101,18 +100,16 @@ class BayesMixture(Learner):
             if np.ptp(gaps) < 1e-8 + 1e-14 * abs(modes[0].height):
                 f, offset = short, gaps.mean()
 
-        rows, work = f.data.rows + 10, 0
+        rows, counted = f.data.rows + 10, Counted(f)
 
         def shifted(u: Array) -> Array:
-            nonlocal work
-            work += len(u) * rows
-            return f(u) + offset
+            return counted(u) + offset
 
         integral = by_lattice(shifted, modes, 1e-9, np.clip(2e7 / rows, 2500, 1e5))
         if integral is None or integral.error > _TOLERANCE / 2:
             modes = [settle(f, mode) for mode in modes]
-        count, work = int(np.clip(2e7 / rows, 1024, 4096)) // len(modes[:4]), 0
-        while integral is None or (integral.error > _TOLERANCE / 2 and work < 2e7):
+        count, counted.seconds = int(np.clip(2e7 / rows, 1024, 4096)) // len(modes[:4]), 0.0
+        while integral is None or (integral.error > _TOLERANCE / 2 and counted.seconds < 3):
             integral, count = by_sampling(shifted, modes, count, rng), 4 * count
         return replace(integral, error=max(integral.error, _unseen(modes)))
 
@@ -138,13 +135,12 @@ class BayesMixture(Learner):
 
 
 def _unseen(modes: list[Mode]) -> float:
-    """An error that refinement cannot show, since it lies where no nodes are."""
+    """An error that refinement cannot show."""
     if len(modes) > MAX_MODES:
         return np.inf
-    # Narrow peaks on a far wider plateau come with narrow ridges, which its nodes step over.
-    volumes, masses = np.transpose([(mode.log_volume, mode.log_mass) for mode in modes])
-    narrow = volumes < volumes[masses.argmax()] - np.log(30)
-    return float(0.1 * softmax(masses)[narrow].sum())
+    # The nodes of a wide plateau miss the gap that a narrow peak takes out of it.
+    ratio = np.exp(np.ptp([mode.log_volume for mode in modes]))
+    return float(min(30 / ratio, 0.01) * (ratio > PLATEAU))
 
 
 def predictive(prior: Prior, cloud: Cloud) -> Predictive:

@@ -115,9 +115,7 @@ class Prior:
         """The parameter, if any, along which exp f keeps its mass to the end of the range."""
         edge = np.diag(np.minimum(self._limit - 1, 1e15))
         far = np.where(np.vstack([edge, edge]) > 0, np.vstack([edge, -edge]), mode.center)
-        width = np.log(
-            np.abs(far - mode.center).max(1) / np.tile(np.linalg.norm(mode.root, axis=1), 2)
-        )
+        width = np.log(np.abs(far - mode.center).max(1) / np.tile(mode.deviations, 2))
         held = (f(far) + np.fmax(width, 0) > mode.height - 12).reshape(2, -1).any(0)
         held |= np.abs(mode.center) > edge.diagonal() / 2
         return self.space.names[held.argmax()] if held.any() else None

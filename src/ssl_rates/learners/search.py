@@ -18,6 +18,7 @@ from .summary import summarize
 MAX_MODES = 48
 MAX_PERMUTED = 4
 MAX_VACANT = 2000  # past so many unlabeled rows, a class that owns none of them is ruled out
+PLATEAU = 30.0  # how many times wider than a peak a region must be to need nodes of its own
 _CANDIDATES = 256
 _DEPTH = 30.0  # nats
 
@@ -65,6 +66,19 @@ class Objective:
         return np.asarray(rows[np.isfinite(rows).all(1)])
 
 
+@dataclass
+class Counted:
+    """An objective that keeps account of its cost, by a formula so that results never vary."""
+
+    f: Objective
+    seconds: float = 0.0
+
+    def __call__(self, u: Array) -> Array:
+        each, call = (2e-8, 3e-4) if self.f.model.trusted else (1e-7, 3e-3)
+        self.seconds += call + each * len(u) * (self.f.data.rows + 5 * u.shape[1])
+        return self.f(u)
+
+
 def climb_from(model: Model, data: Data, theta: Theta, prior: Prior | None = None) -> Mode:
     """The local maximum that is reached from `theta`."""
     f = Objective(model, data, prior)
@@ -103,31 +117,34 @@ def find_modes(
         modes = _with_relabelings(f, rough, modes)
     if prior is None:
         modes[0] = polish(f, modes[0])
-    else:
-        modes += vacancies(f, modes)
-    top = max(mode.log_mass for mode in modes)
-    return [modes[0], *(mode for mode in modes[1:] if mode.log_mass > top - _DEPTH)]
+    return weighty(f, modes, _DEPTH)
 
 
-def vacancies(f: Objective, modes: list[Mode]) -> list[Mode]:
-    """For each class with no labeled row, the region where it has no unlabeled row either.
+def weighty(f: Objective, peaks: list[Mode], depth: float) -> list[Mode]:
+    """The peaks, highest first, and any vacancies, down to `depth` nats below the heaviest.
 
-    That region is low, and so no peak. But it is as wide as the prior, and may hold most mass.
+    A class with no labeled row may own no unlabeled row either. That region is low, and so no
+    peak. But it is as wide as the prior, and may hold most of the mass.
     """
-    found: list[Mode] = []
-    if 0 < f.data.m <= MAX_VACANT and not f.model.unimodal:
+    vacancies: list[Mode] = []
+    if f.prior is not None and 0 < f.data.m <= MAX_VACANT and not f.model.unimodal:
         for k in np.setdiff1d(np.arange(len(f.model.labels)), f.data.y).tolist():
-            ends = distinct(climb(replace(f, vacant=k), np.array([m.center for m in modes[:4]])))
-            # One that is no wider than a peak at the same place adds nothing.
-            found += [
-                end
-                for end in ends
-                if not any(
-                    m.distance2(end.center[None])[0] < 4 and end.log_volume < m.log_volume + 1
-                    for m in modes
-                )
-            ]
-    return found
+            ends = distinct(climb(replace(f, vacant=k), np.array([m.center for m in peaks[:4]])))
+            vacancies += [end for end in ends if not any(_covers(m, end) for m in peaks)]
+    floor = max(mode.log_mass for mode in peaks + vacancies) - depth
+    kept, best = [peaks[0], *(mode for mode in peaks[1:] if mode.log_mass > floor)], peaks[0]
+    for mode in (mode for mode in vacancies if mode.log_mass > floor):
+        kept.append(mode)
+        if (wide := mode.deviations > PLATEAU * best.deviations).any():
+            # Nodes that far apart step over the place where the class would own the test point.
+            center = np.where(wide, best.center, mode.center)
+            root = np.diag(np.where(wide, 2 * best.deviations, mode.deviations))
+            kept.append(Mode(center, root, float(f(center[None])[0])))
+    return kept
+
+
+def _covers(peak: Mode, other: Mode) -> bool:
+    return peak.distance2(other.center[None])[0] < 4 and other.log_volume < peak.log_volume + 1
 
 
 def _family_fits(model: Model, data: Data) -> list[Theta]:

@@ -75,7 +75,7 @@ class Lattice:
 
 def _frame(mode: Mode) -> Array:
     """The lattice's axes: the coordinates' own if it can, since long tails follow those."""
-    scale = np.linalg.norm(mode.root, axis=1)
+    scale = mode.deviations
     unit = mode.root / scale[:, None]
     if np.linalg.svd(unit, compute_uv=False)[-1] ** 2 > 0.6:
         return np.diag(scale / np.linalg.norm(np.linalg.inv(unit), axis=0))

@@ -26,6 +26,11 @@ class Mode:
     converged: bool = True
 
     @property
+    def deviations(self) -> Array:
+        """The standard deviation of each coordinate."""
+        return np.asarray(np.linalg.norm(self.root, axis=1))
+
+    @property
     def log_volume(self) -> float:
         return float(np.linalg.slogdet(self.root)[1])
 

@@ -2,14 +2,14 @@
 
 import inspect
 from copy import copy, deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..learners.base import Learner
 from ..learners.bayes_mixture import BayesMixture, predictive
 from ..learners.predictive import Predictive
-from ..learners.search import MAX_PERMUTED, Objective, find_modes, vacancies
+from ..learners.search import MAX_PERMUTED, Counted, Objective, find_modes, weighty
 from ..losses.standard import SquaredLoss
 from ..models.base import Model
 from ..models.data import Data
@@ -19,6 +19,14 @@ from ..numerics.integration import Cloud, by_lattice, by_sampling
 from ..numerics.modes import climb, distinct
 from .experiment import Experiment
 from .testers import Tester, untie
+
+
+class Score(NamedTuple):
+    """An excess risk, what a finer computation would add to it, and rough seconds if known."""
+
+    value: float
+    doubt: float = 0.0
+    seconds: float = 0.0
 
 
 class Contender:
@@ -36,8 +44,8 @@ class Contender:
         testers: list[Tester],
         effort: int,
         rng: np.random.Generator,
-    ) -> tuple[float, float]:
-        """Return the excess risk after learning from `data`, and its numerical doubt."""
+    ) -> Score:
+        """Learn from `data` and be tested. More `effort` buys more accuracy."""
         raise NotImplementedError
 
 
@@ -65,7 +73,7 @@ class WarmBayes(Contender):
         testers: list[Tester],
         effort: int,
         rng: np.random.Generator,
-    ) -> tuple[float, float]:
+    ) -> Score:
         model, size = self.prior.model, self.prior.space.size
         f = Objective(model, data, self.prior)
         if len(model.labels) > MAX_PERMUTED and experiment.rival_risk > 1e-3:
@@ -78,9 +86,7 @@ class WarmBayes(Contender):
             heights = f(np.array([center for center, _ in starts])) if starts[1:] else np.zeros(1)
             near = np.flatnonzero(heights >= heights.max() - 25 - 2 * size)
             modes = distinct([climb(f, starts[i][0][None], starts[i][1])[0] for i in near])
-            modes += vacancies(f, modes)
-            top = max(mode.log_mass for mode in modes)
-            modes = [mode for mode in modes if mode.log_mass > top - 16]
+            modes = weighty(f, modes, 16)
 
         def value(cloud: Cloud) -> float:
             if testers:
@@ -88,15 +94,16 @@ class WarmBayes(Contender):
             truth = model.log_likelihood(experiment.study.population.thetas, data)[0]
             return float(truth - cloud.log_total + (self.prior.log_normalizer or 0.0))
 
-        if size <= 2 and (integral := by_lattice(f, modes, 1e-3 / effort, 3000 * effort)):
+        counted = Counted(f)
+        if size <= 2 and (integral := by_lattice(counted, modes, 1e-3 / effort, 3000 * effort)):
             best = value(integral.cloud)
-            return best, best - value(integral.rough[0])
-        integral = by_sampling(f, modes, effort * (48 + 4 * size), rng)
+            return Score(best, best - value(integral.rough[0]), counted.seconds)
+        integral = by_sampling(counted, modes, effort * (48 + 4 * size), rng)
         # Noise in the weights inflates the risk in proportion to 1 / draws, so the halves show
         # by how much. That is taken off, and half of it is kept as the doubt.
         best = value(integral.cloud)
         inflation = float(np.mean([value(half) for half in integral.rough])) - best
-        return best - inflation, -inflation / 2
+        return Score(best - inflation, -inflation / 2, counted.seconds)
 
 
 class Native(Contender):
@@ -112,10 +119,10 @@ class Native(Contender):
         testers: list[Tester],
         effort: int,
         rng: np.random.Generator,
-    ) -> tuple[float, float]:
+    ) -> Score:
         learner: Any = copy(self.learner)
         learner.rng = rng
-        return _risk(learner.learn(data), testers), 0.0
+        return Score(_risk(learner.learn(data), testers))
 
 
 class Public(Contender):
@@ -162,7 +169,7 @@ class Public(Contender):
         testers: list[Tester],
         effort: int,
         rng: np.random.Generator,
-    ) -> tuple[float, float]:
+    ) -> Score:
         learner, model, loss = self._fit(data, rng), self.model, experiment.study.loss
         shown = (lambda x: x) if self._sklearn else model.shown
         classes = np.arange(len(model.labels)) if self._sklearn else model.labels
@@ -193,7 +200,7 @@ class Public(Contender):
             log_q = learner.logpdf(shown(x), model.decode(tester.y.ravel()))
             return tester.decide(np.reshape(log_q, (len(tester.y), 1, -1)))
 
-        return float(sum(t.risk(decision(t), lambda _, x: votes(x))[0] for t in testers)), 0.0
+        return Score(float(sum(t.risk(decision(t), lambda _, x: votes(x))[0] for t in testers)))
 
 
 def same_model(a: Model, b: Model) -> bool:

@@ -31,6 +31,8 @@ class Replicates:
         Quantities whose true mean is zero.
     doubt : (replicates, learners)
         What a finer computation would add to `values`, where that was tried.
+    seconds : float
+        The cost of the posteriors' integrals, by a formula, where it was counted.
     """
 
     values: Array
@@ -38,12 +40,14 @@ class Replicates:
     controls: Array
     doubt: Array
     messages: list[Message] = field(default_factory=list)
+    seconds: float = 0.0
 
     @classmethod
     def join(cls, parts: list["Replicates"]) -> "Replicates":
         arrays = ([p.values, p.weight, p.controls, p.doubt] for p in parts)
         values, weight, controls, doubt = map(np.concatenate, zip(*arrays, strict=True))
-        return cls(values, weight, controls, doubt, [m for p in parts for m in p.messages])
+        messages = [message for part in parts for message in part.messages]
+        return cls(values, weight, controls, doubt, messages, sum(part.seconds for part in parts))
 
     @property
     def regressors(self) -> Array:

@@ -20,7 +20,7 @@ from .sums import Sums
 
 _T = TypeVar("_T")
 _TASK_SECONDS = 0.4
-_MAX_SECONDS = 1800.0  # by the engine's own formula
+_MAX_SECONDS = 1200.0  # by the engine's own formula
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None =
         pilot += run(need / 16, 1, 0.05)  # a longer pilot narrows the margin
         need = _need(engine, goal, pilot)
     if goal.replicates is None and need > most:  # out of reach: give a rough answer, quickly
-        sums = run(max(most / 400, engine.least), 2, 0.95)
+        sums = run(max(most / 200, engine.least), 2, 0.95)
     else:
         sums = run(need, 2, 0.95) if need else pilot
     for stage in range(3, 8) if goal.replicates is None else ():
@@ -107,7 +107,10 @@ def _calibrate(engine: Engine, goal: Goal) -> _Pilot:
     while True:
         size = min(engine.pilot, max(goal.replicates or engine.pilot, 16))
         batch = Replicates.join(_run(partial(_replicates, engine, True), engine, size, goal, 0, 0))
-        coefficients = batch.coefficients()
+        coefficients, engine.seconds = (
+            batch.coefficients(),
+            max(engine.seconds, batch.seconds / size),
+        )
         origin = np.nan_to_num(batch.residuals(coefficients).mean(0), posinf=0.0, neginf=0.0)
         sums, target = Sums.of(batch, coefficients, origin), goal.target(engine, origin)
         doubts = batch.weight[:, None] * batch.doubt
@@ -122,6 +125,7 @@ def _calibrate(engine: Engine, goal: Goal) -> _Pilot:
             excess = doubt / (np.sqrt(sums.variance / count) / 4 + floor)
         worst = np.nan_to_num(excess, posinf=1e30).max()
         stuck = worst > before / 2 and (doubt < 0.01 * target).all()
+        stuck |= engine.seconds * engine.least > _MAX_SECONDS / 20  # finer would be too slow
         if worst <= 1 or stuck or not (finer := engine.finer()):
             return _Pilot(engine, coefficients, sums, doubt)
         engine, before = finer, worst

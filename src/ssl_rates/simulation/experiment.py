@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..learners.bayes_mixture import check_proper
-from ..learners.search import MAX_VACANT, Objective
+from ..learners.search import MAX_VACANT, PLATEAU, Objective
 from ..models.data import Data
 from ..numerics.arrays import Array
 from ..numerics.modes import Mode, climb, curvature
@@ -161,10 +161,9 @@ class Experiment:
 
     @property
     def plateau(self) -> bool:
-        """Whether unlabeled rows may leave a class on a prior far wider than its posterior."""
-        widths = [np.linalg.norm(mode.root, axis=1) for _, mode in self.starved.values()]
-        own = np.linalg.norm(self.main.root, axis=1)
-        return self.m > 0 and any((width > 30 * own).any() for width in widths)
+        """Whether a starved class falls back on a prior far wider than its usual posterior."""
+        limit = PLATEAU * self.main.deviations
+        return any((mode.deviations > limit).any() for _, mode in self.starved.values())
 
     def control(self, sample: Sample, hessian: Array | None, mean: Array | None = None) -> Array:
         """The first-order risk of each data set, ½ δᵀ H δ with δ = gain · S, less its mean.

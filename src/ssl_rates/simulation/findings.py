@@ -22,7 +22,13 @@ class Finding(NamedTuple):
 
 
 def finding(
-    result: Estimate, learner: int, experiment: Experiment, rtol: float | None, *, direct: bool
+    result: Estimate,
+    learner: int,
+    experiment: Experiment,
+    rtol: float | None,
+    *,
+    direct: bool,
+    bayes: bool,
 ) -> Finding:
     mean, numerical, count = (
         result.mean[learner],
@@ -63,6 +69,8 @@ def finding(
         remark = f"{sum(warned.values()):,} of {count:,} fits warned ({next(iter(warned))})"
     elif rivals > 0.1 * abs(mean) and experiment.m > experiment.n:
         remark = "much of the risk comes from doubt over which cluster is which class"
+    elif experiment.plateau and bayes:
+        remark = "a class with no labeled row falls back on a very wide prior, which is costly"
     elif not experiment.study.first_order.weights.any() and mean > experiment.negligible:
         remark = "first order gives 0, since a small error in theta changes no decision"
     elif not rtol and error > 0.2 * abs(mean) > experiment.negligible:

@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 
 from ..numerics.arrays import Array
-from .contenders import Contender, WarmBayes
+from .contenders import Contender, Score, WarmBayes
 from .engine import Engine, Message, Replicates
 from .experiment import Experiment
 from .sampler import Sampler
@@ -79,12 +79,12 @@ class Refit(Engine):
                     score = contender.score(
                         experiment, data, testers, self._effort, np.random.default_rng(seed)
                     )
-                    if np.isnan(score[0]):
+                    if np.isnan(score.value):
                         raise ValueError("the predictions hold NaN")
                 except (ValueError, ArithmeticError, RuntimeError) as error:
                     if not contender.may_fail:
                         raise
-                    score = np.nan, 0.0
+                    score = Score(np.nan)
                     messages.append(Message(index, True, f"{type(error).__name__}: {error}"))
             messages += [Message(index, False, str(warning.message)) for warning in caught[:1]]
             scores.append(score)
@@ -93,5 +93,5 @@ class Refit(Engine):
             hessian = np.sum([tester.hessian for tester in testers], 0) if testers else None
             mean = study.hessian[0] if testers and not study.exact else None
             controls = experiment.control(sample, hessian, mean)[:, None]
-        values, doubt = np.transpose(scores)[:, None]
-        return Replicates(values, sample.weight, controls, doubt, messages)
+        values, doubt, seconds = np.transpose(scores)[:, None]
+        return Replicates(values, sample.weight, controls, doubt, messages, seconds.sum())

@@ -99,7 +99,10 @@ def _point(
         shared = SharedNodes.build(experiment)
     engine = shared or refit()
     result = estimate(engine, goal, refit if shared else None)
-    return [finding(result, k, engine.experiment, rtol, direct=direct) for k in range(len(bayes))]
+    return [
+        finding(result, k, engine.experiment, rtol, direct=direct, bayes=own)
+        for k, own in enumerate(bayes)
+    ]
 
 
 def simulate(

@@ -98,7 +98,7 @@ class SharedNodes(Engine):
     @classmethod
     def build(cls, experiment: Experiment) -> "SharedNodes | None":
         """The engine at its coarsest, or None if no affordable lattice would do."""
-        return None if experiment.plateau else cls(experiment)._at(0, None)
+        return None if experiment.m and experiment.plateau else cls(experiment)._at(0, None)
 
     def finer(self) -> "SharedNodes | None":
         return self._at(self._level + 1, self._check)

@@ -21,7 +21,7 @@ def tilted_sampler(experiment: Experiment, *, spread: bool, starve: bool) -> tup
     """
     study, sources, level = experiment.study, list(experiment.sources), experiment.level
     model, space = study.population.model, study.prior.space
-    rare = [rival for rival in experiment.rivals if rival.log_chance < _RARE]
+    rare = [rival for rival in experiment.rivals if rival.log_chance < np.log(0.5)]
     parts = np.exp([r.log_chance for r in rare]) / 10 / (experiment.rival_risk + experiment.scale)
     tilts = [
         Tilt(max(0.6 * part, 0.1 / len(rare)), rival.u, (rival.power, rival.power))
