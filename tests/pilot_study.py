@@ -149,7 +149,7 @@ def _print_verdicts():
 
 
 def _print_coverage():
-    for name in ("unequal spread", "log-normal", "fair", "randhie"):
+    for name in ("fair", "log-normal", "randhie", "unequal spread"):
         rate, low, high = coverage(name, pilots=60)
         covered = np.mean((low <= rate) & (rate <= high))
         ends = f"{np.median(low):.3g} to {np.median(high):.3g}"
