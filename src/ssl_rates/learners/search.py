@@ -132,15 +132,19 @@ def weighty(f: Objective, peaks: list[Mode], depth: float) -> list[Mode]:
             ends = distinct(climb(replace(f, vacant=k), np.array([m.center for m in peaks[:4]])))
             vacancies += [end for end in ends if not any(_covers(m, end) for m in peaks)]
     floor = max(mode.log_mass for mode in peaks + vacancies) - depth
-    kept, best = [peaks[0], *(mode for mode in peaks[1:] if mode.log_mass > floor)], peaks[0]
-    for mode in (mode for mode in vacancies if mode.log_mass > floor):
-        kept.append(mode)
-        if (wide := mode.deviations > PLATEAU * best.deviations).any():
-            # Nodes that far apart step over the place where the class would own the test point.
-            center = np.where(wide, best.center, mode.center)
-            root = np.diag(np.where(wide, 2 * best.deviations, mode.deviations))
-            kept.append(Mode(center, root, float(f(center[None])[0])))
+    kept = [peaks[0], *(mode for mode in peaks[1:] if mode.log_mass > floor)]
+    for mode in vacancies:
+        if mode.log_mass > floor:
+            kept += [mode, *companion(f, mode, peaks[0])]
     return kept
+
+
+def companion(f: Objective, vacancy: Mode, peak: Mode) -> list[Mode]:
+    """For a plateau, the place where the class would own the test point: its nodes step over it."""
+    wide = vacancy.deviations > PLATEAU * peak.deviations
+    center = np.where(wide, peak.center, vacancy.center)
+    root = np.diag(np.where(wide, 2 * peak.deviations, vacancy.deviations))
+    return [Mode(center, root, float(f(center[None])[0]))] if wide.any() else []
 
 
 def _covers(peak: Mode, other: Mode) -> bool:

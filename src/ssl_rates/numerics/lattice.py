@@ -29,6 +29,12 @@ class Lattice:
         """Reach as far about the first mode as another density's tails do."""
         self._reach[0] = np.maximum(self._reach[0], self._probe(f, 0))
 
+    def add(self, modes: list[Mode]) -> None:
+        """Cover more modes, out to the usual number of deviations."""
+        self.modes = self.modes + modes
+        self._frames += [_frame(mode) for mode in modes]
+        self._reach += [0 * self._reach[0] for _ in modes]
+
     def _probe(self, f: LogDensity, which: int) -> Array:
         """How many deviations out mass remains, on each side of each axis."""
         mode, axes = self.modes[which], self._frames[which].T

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ..learners.search import companion
 from ..numerics.arrays import Array, blocks, log_sum_exp
 from ..numerics.lattice import MAX_LATTICE_DIMENSION, Lattice
 from .engine import Engine, Replicates
@@ -15,7 +16,7 @@ from .study import Study
 from .testers import untie
 from .tilting import tilted_sampler
 
-_MAX_TABLE = 1.6e7  # numbers, which is 128 MB
+_MAX_TABLE = 8e6  # numbers, which is 64 MB, for each parameter
 _DEPTH = 70.0  # a data set favors a point this far down the expected posterior with chance < 1e-7
 
 
@@ -88,8 +89,10 @@ class SharedNodes(Engine):
         self.sampler, error = tilted_sampler(experiment, spread=True, starve=True)
         self.error = error + experiment.rule_error
         self._lattice = Lattice(experiment.expected, experiment.modes, _DEPTH)
-        for f, _ in experiment.starved.values():
+        for f, vacancy in experiment.starved.values():
             self._lattice.widen(f)
+            if experiment.m and (near := companion(f, vacancy, experiment.main)):
+                self._lattice.add([vacancy, *near])
 
     @staticmethod
     def suits(study: Study) -> bool:
@@ -98,13 +101,14 @@ class SharedNodes(Engine):
     @classmethod
     def build(cls, experiment: Experiment) -> "SharedNodes | None":
         """The engine at its coarsest, or None if no affordable lattice would do."""
-        return None if experiment.m and experiment.plateau else cls(experiment)._at(0, None)
+        return cls(experiment)._at(0, None)
 
     def finer(self) -> "SharedNodes | None":
         return self._at(self._level + 1, self._check)
 
     def _at(self, level: int, grid: _Grid | None) -> "SharedNodes | None":
-        if level > 16 or self._lattice.count(level + 1) * self._width(level + 1) > _MAX_TABLE:
+        entries = self._lattice.count(level + 1) * self._width(level + 1)
+        if level > 16 or entries > _MAX_TABLE * len(self.experiment.study.u):
             return None
         engine = copy(self)
         build = partial(_Grid, self.experiment, self.sampler.sources, self._lattice)
