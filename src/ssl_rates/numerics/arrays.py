@@ -13,6 +13,10 @@ Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 BLOCK = 2**17
 """Numbers in one temporary array: 1 MB, so that it stays in cache."""
 
+# glibc hands freed blocks back to the system, to fault them in again, until it has seen a larger
+# one freed. Showing it one here doubles the speed of a fresh process, such as a worker.
+np.empty(30_000_000, np.uint8)
+
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
