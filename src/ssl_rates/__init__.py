@@ -17,12 +17,12 @@ from .losses.custom import CustomLoss
 from .models.additive_gaussian import AdditiveGaussian
 from .models.base import Model
 from .models.castelli_cover import CastelliCover
-from .models.gaussian_mixture import GaussianMixture
-from .models.logistic import LogisticModel
+from .models.families.gaussian_mixture import GaussianMixture
+from .models.families.logistic import LogisticModel
+from .models.families.naive_bayes import NaiveBayes
 from .models.mixture import MixtureModel
-from .models.naive_bayes import NaiveBayes
 from .numerics.checks import AccuracyWarning
-from .simulation.minimax import minimax_risk
+from .simulation.minimax.risk import minimax_risk
 from .simulation.risk import excess_risk, redundancy
 from .simulation.validation import validate_theorem
 

@@ -10,7 +10,7 @@ import numpy as np
 from .learners.inputs import read_labels
 from .learners.maximum_likelihood import MaximumLikelihood
 from .models.base import Model
-from .models.gaussian_mixture import GaussianMixture
+from .models.families.gaussian_mixture import GaussianMixture
 from .numerics.arrays import Array
 from .numerics.extras import require
 

@@ -75,7 +75,7 @@ def run():
         function()
         return time.perf_counter() - start
 
-    long_run = partial(sr.excess_risk, GAUSSIAN, [0, 1], 8, 20, replicates=400_000, rng=0)
+    long_run = partial(sr.excess_risk, GAUSSIAN, [0, 1], 8, 20, replicates=10**6, rng=0)
     two, one = (wall(partial(long_run, workers=workers)) for workers in (2, 1))
     yield compare("A long run on two workers", two, "one worker", one, "wall time, with start-up")
 

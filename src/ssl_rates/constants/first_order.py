@@ -37,7 +37,12 @@ class FirstOrder:
         information = information or information_of(population)
         if isinstance(loss, LogLoss):
             return cls.of_log_loss(information)
-        hessian, error = loss_hessian(population, loss, information)
+        return cls.of_hessian(information, *loss_hessian(population, loss, information))
+
+    @classmethod
+    def of_hessian(
+        cls, information: FisherInformation, hessian: Array, error: float = 0.0
+    ) -> "FirstOrder":
         weights = ((hessian @ information.vectors) * information.vectors).sum(0)
         weights = np.where(weights > 1e-13 * weights.max(), weights, 0.0)
         return cls(information.spectrum, weights, error)

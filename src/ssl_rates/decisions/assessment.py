@@ -16,7 +16,7 @@ from ..losses.base import Loss
 from ..losses.standard import LogLoss, as_loss
 from ..models.base import Model
 from ..models.data import Data
-from ..models.gaussian_mixture import GaussianMixture
+from ..models.families.gaussian_mixture import GaussianMixture
 from ..models.space import Theta
 from ..numerics.arrays import Array, Seed, quiet
 from ..numerics.parallel import Workers, mapper, progress_bar

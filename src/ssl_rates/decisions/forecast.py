@@ -16,7 +16,6 @@ from ..fisher.population import Population, Rule
 from ..learners.bootstrap import Bootstrap
 from ..losses.base import Loss
 from ..losses.standard import LogLoss
-from ..models.base import Nodes
 from ..models.data import Data
 from ..numerics.arrays import Array, plain, quiet
 from ..numerics.checks import number
@@ -145,8 +144,7 @@ def _rough(population: Population, loss: Loss) -> FirstOrder:
     def affordable(rule: Rule) -> Rule:
         if population.cost(rule) < 0.03:
             return rule
-        x, _ = model.generate(theta, max(1500, 4 * model.space.size), np.random.default_rng(0))
-        return population.on(Nodes(x, np.ones(len(x)), exact=False))
+        return population.drawn(max(1500, 4 * model.space.size), np.random.default_rng(0))
 
     # A closed form may hide an integral with a dimension for each class.
     known = model.information(theta) if len(model.labels) <= 3 else None
@@ -158,6 +156,4 @@ def _rough(population: Population, loss: Loss) -> FirstOrder:
         hessian = rule_hessian(population, loss, affordable(population.rule(0, for_hessians=True)))
     else:
         hessian = np.sum([part.hessian() for part in Sweep(population).lines(0)], 0)
-    return FirstOrder(
-        information.spectrum, (hessian @ information.vectors * information.vectors).sum(0)
-    )
+    return FirstOrder.of_hessian(information, hessian)

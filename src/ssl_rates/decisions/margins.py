@@ -12,7 +12,8 @@ from scipy.special import ndtr
 from ..fisher.information import FisherInformation
 from ..fisher.population import Population
 from ..numerics.arrays import Array
-from .naming import thinned, working_rule
+from ..numerics.quadrature import thin
+from .naming import working_rule
 
 _CELLS = 256
 
@@ -35,7 +36,7 @@ class Margins:
         label, node = np.nonzero((gap > 1e-9) & (gap < np.inf))
         gap, regret = gap[label, node], regret[label, node]
         # Close calls carry the risk of a large sample, so they are the last to be thinned out.
-        index, share = thinned(regret / gap**2, _CELLS)
+        index, share = thin(regret / gap**2, _CELLS)
         x, best = rule.x[node[index]], rule.log_p.argmax(0)[node[index]]
         slopes = population.scores(x, best) - population.scores(x, label[index])
         return cls(

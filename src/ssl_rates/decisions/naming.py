@@ -6,20 +6,19 @@ transform along s = 1/2 + it, so the expectation is one short sum over t, at any
 """
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
 from ..fisher.information import FisherInformation, matrices
 from ..fisher.population import Population, Rule
 from ..learners.priors import Prior
-from ..learners.search import Objective, knows_relabelings, relabeled, scan
+from ..learners.search import Objective, knows_relabelings, relabeled, scan, swaps
 from ..losses.base import Loss
-from ..models.base import Nodes
 from ..models.data import Data
 from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, log_sum_exp
 from ..numerics.modes import climb, distinct, polish
+from ..numerics.quadrature import thin
 
 _PERIOD = 128.0  # of L; under the tilt its spread is far less, wherever the risk matters
 _T = 2 * np.pi / _PERIOD * np.arange(128)
@@ -63,10 +62,7 @@ def find_namings(population: Population, loss: Loss) -> list[Naming]:
         peaks = _peaks(population, rule)
         return [_naming(rule, loss, *_ratios(population, rule, at), odds) for at, odds in peaks]
     # Exchanges of two classes are enough: data that favors a longer cycle favors one of them.
-    count = len(model.labels)
-    orders = [
-        [{i: j, j: i}.get(k, k) for k in range(count)] for i, j in combinations(range(count), 2)
-    ]
+    orders = swaps(len(model.labels))
     return [_naming(rule, loss, rule.log_p[order], 0 * rule.mass, 0.0) for order in orders]
 
 
@@ -78,23 +74,13 @@ def working_rule(population: Population) -> Rule:
         for level in (1, 0):
             if len((rule := population.rule(level)).x) <= 2 * _DRAWS:
                 return rule
-    x, _ = population.model.generate(population.theta, _DRAWS, np.random.default_rng(0))
-    return population.on(Nodes(x, np.ones(len(x)), exact=False))
-
-
-def thinned(mass: Array, count: int) -> tuple[Array, Array]:
-    """The indices and masses of at most `count` nodes that stand in for all."""
-    if len(mass) <= count:
-        return np.arange(len(mass)), mass
-    picks = np.searchsorted(np.cumsum(mass), (np.arange(count) + 0.5) / count * mass.sum())
-    index, times = np.unique(picks, return_counts=True)
-    return index, times * mass.sum() / count
+    return population.drawn(_DRAWS, np.random.default_rng(0))
 
 
 def _peaks(population: Population, rule: Rule) -> list[tuple[Theta, float]]:
     """The rivals of a model that declares no symmetry, each with its log prior odds."""
     model, prior = population.model, Prior(population.model)
-    index, mass = thinned(rule.mass, 512)
+    index, mass = thin(rule.mass, 512)
     x, y, cell = replace(rule.take(index), mass=mass).cells
     held = cell > 1e-9
     # A hint of labels pins down the directions that unlabeled rows leave flat.
@@ -157,7 +143,7 @@ def _naming(rule: Rule, loss: Loss, cells: Array, nodes: Array, odds: float) -> 
     if unlabeled[0].real > -1e-11:  # the same law of x, but for rounding
         unlabeled = np.zeros_like(unlabeled)
 
-    index, mass = thinned(rule.mass, max(128, _TEST_CELLS // len(rule.y) ** 2))
+    index, mass = thin(rule.mass, max(128, _TEST_CELLS // len(rule.y) ** 2))
     log_p, y = rule.log_p[:, None, index], rule.y[:, None, index]
     log_q = np.logaddexp(log_p, cells[:, None, index] + _KNOTS[:, None])
     regret = loss.regret(log_p, loss.decide(log_q - log_sum_exp(log_q), y), y) @ mass

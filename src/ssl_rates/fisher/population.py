@@ -117,6 +117,11 @@ class Population:
         y, log_mass = (a[:, 0] for a in self.model.label_rule(self.thetas, x, level))
         return Rule(x, mass / mass.sum(), y, log_mass - log_sum_exp(log_mass), nodes.exact)
 
+    def drawn(self, count: int, rng: np.random.Generator, level: int = 0) -> Rule:
+        """A rule on `count` random points; `level` refines the nodes for a real label."""
+        x, _ = self.model.generate(self.theta, count, rng)
+        return self.on(Nodes(x, np.ones(count), exact=False), level)
+
     def rule(self, level: int, *, for_hessians: bool = False) -> Rule:
         """The rule at `level`; a higher level is finer. `for_hessians` allows a cheaper one."""
         if (key := (level, for_hessians)) not in self._rules:

@@ -8,6 +8,7 @@ from scipy.special import chdtrc
 
 from ..models.data import Data
 from ..numerics.arrays import Array
+from ..numerics.quadrature import thin
 
 
 def subsample(weight: Array, limit: int) -> Array:
@@ -19,10 +20,8 @@ def subsample(weight: Array, limit: int) -> Array:
 
 def thinned(data: Data, limit: int) -> Data:
     """The data with at most `limit` unlabeled rows, which carry the weight of them all."""
-    if len(data.x_unlabeled) <= limit:
-        return data
-    rows = data.x_unlabeled[subsample(data.weight_unlabeled, limit)]
-    return replace(data, x_unlabeled=rows, weight_unlabeled=np.full(limit, data.m / limit))
+    index, weight = thin(data.weight_unlabeled, limit)
+    return replace(data, x_unlabeled=data.x_unlabeled[index], weight_unlabeled=weight)
 
 
 def counted(data: Data, weight: Array) -> Data:

@@ -213,15 +213,21 @@ def knows_relabelings(model: Model) -> bool:
     return type(model).relabel is not Model.relabel
 
 
+def swaps(count: int) -> list[list[int]]:
+    """Every order of `count` classes in which just two have changed places."""
+    return [
+        [{i: j, j: i}.get(k, k) for k in range(count)] for i, j in combinations(range(count), 2)
+    ]
+
+
 def relabeled(f: Objective, u: Array) -> Array:
     """The points that have about the same law of x as `u`, with its classes renamed."""
     model, data, theta = f.model, f.data, f.theta(u)
     count = len(model.labels)
-    if count <= MAX_PERMUTED:
-        orders = [list(order) for order in permutations(range(count))][1:]
-    else:  # swaps of two classes, applied again and again, reach the rest
-        pairs = combinations(range(count), 2)
-        orders = [[{i: j, j: i}.get(k, k) for k in range(count)] for i, j in pairs]
+    # Past a few classes, swaps applied again and again reach the other orders.
+    orders = (
+        list(map(list, permutations(range(count))))[1:] if count <= MAX_PERMUTED else swaps(count)
+    )
     known = [other for order in orders if (other := model.relabel(theta, order)) is not None]
     if known or not data.rows:
         return f.locate(known)

@@ -5,6 +5,7 @@ from scipy.special import expit
 
 from ..models.data import Data
 from ..numerics.arrays import Array
+from ..numerics.quadrature import thin
 
 _ROWS = 4000
 
@@ -22,7 +23,10 @@ def summarize(data: Data, *, fine: bool = False) -> Data:
     def reduce(x: Array, weight: Array) -> tuple[Array, Array]:
         if len(x) <= _ROWS // 4:
             return x, weight
-        return _condense(x[:, 0], weight, spacing) if x.shape[1] == 1 else _thin(x, weight)
+        if x.shape[1] == 1:
+            return _condense(x[:, 0], weight, spacing)
+        index, weight = thin(weight, _ROWS // 2)
+        return x[index], weight
 
     if data.y.dtype.kind == "f" or not len(data.y):
         rows, weight = np.column_stack([data.x, data.y]), data.weight
@@ -35,13 +39,6 @@ def summarize(data: Data, *, fine: bool = False) -> Data:
         )
         labeled = np.vstack(xs), np.repeat(classes, list(map(len, xs))), np.concatenate(weights)
     return Data(*labeled, *reduce(data.x_unlabeled, data.weight_unlabeled))
-
-
-def _thin(x: Array, weight: Array) -> tuple[Array, Array]:
-    """A systematic sample, in proportion to weight."""
-    marks = (np.arange(_ROWS // 2) + 0.5) * (share := weight.sum() / (_ROWS // 2))
-    index, count = np.unique(np.searchsorted(np.cumsum(weight), marks), return_counts=True)
-    return x[index], count * share
 
 
 def _condense(x: Array, weight: Array, spacing: float) -> tuple[Array, Array]:

@@ -113,3 +113,13 @@ def stretch(z: Array, weight: Array, knee: float) -> tuple[Array, Array]:
     log_normal = -0.5 * (z**2 + np.log(2 * np.pi))
     log_volume = np.log(weight) + (np.log(np.cosh(z / knee)) - log_normal).sum(1)
     return knee * np.sinh(z / knee), log_volume
+
+
+def thin(mass: Array, count: int) -> tuple[Array, Array]:
+    """The indices and masses of at most `count` nodes that stand in for all, evenly spaced."""
+    if len(mass) <= count:
+        return np.arange(len(mass)), mass
+    share = mass.sum() / count
+    picks = np.searchsorted(np.cumsum(mass), (np.arange(count) + 0.5) * share)
+    index, times = np.unique(picks, return_counts=True)
+    return index, times * share

@@ -9,6 +9,7 @@ import numpy as np
 from ..learners.base import Learner
 from ..learners.bayes_mixture import BayesMixture, predictive
 from ..learners.predictive import Predictive
+from ..learners.priors import Prior
 from ..learners.search import MAX_PERMUTED, Counted, Objective, find_modes, weighty
 from ..losses.standard import SquaredLoss
 from ..models.base import Model
@@ -19,6 +20,16 @@ from ..numerics.integration import Cloud, by_lattice, by_sampling
 from ..numerics.modes import climb, distinct
 from .experiment import Experiment
 from .testers import Tester, untie
+
+
+class Case(NamedTuple):
+    """One training set, and how to test what is learnt from it. More `effort` buys accuracy."""
+
+    experiment: Experiment
+    data: Data
+    testers: list[Tester]
+    effort: int
+    rng: np.random.Generator
 
 
 class Score(NamedTuple):
@@ -37,15 +48,7 @@ class Contender:
     may_fail = True
     """Whether an error in a fit is a finding to report, and not a fault to raise."""
 
-    def score(
-        self,
-        experiment: Experiment,
-        data: Data,
-        testers: list[Tester],
-        effort: int,
-        rng: np.random.Generator,
-    ) -> Score:
-        """Learn from `data` and be tested. More `effort` buys more accuracy."""
+    def score(self, case: Case) -> Score:
         raise NotImplementedError
 
 
@@ -63,17 +66,11 @@ class WarmBayes(Contender):
 
     may_fail = False
 
-    def __init__(self, prior: Any) -> None:
+    def __init__(self, prior: Prior) -> None:
         self.prior = prior
 
-    def score(
-        self,
-        experiment: Experiment,
-        data: Data,
-        testers: list[Tester],
-        effort: int,
-        rng: np.random.Generator,
-    ) -> Score:
+    def score(self, case: Case) -> Score:
+        experiment, data, testers, effort, rng = case
         model, size = self.prior.model, self.prior.space.size
         f = Objective(model, data, self.prior)
         if len(model.labels) > MAX_PERMUTED and experiment.rival_risk > 1e-3:
@@ -112,17 +109,10 @@ class Native(Contender):
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
 
-    def score(
-        self,
-        experiment: Experiment,
-        data: Data,
-        testers: list[Tester],
-        effort: int,
-        rng: np.random.Generator,
-    ) -> Score:
+    def score(self, case: Case) -> Score:
         learner: Any = copy(self.learner)
-        learner.rng = rng
-        return Score(_risk(learner.learn(data), testers))
+        learner.rng = case.rng
+        return Score(_risk(learner.learn(case.data), case.testers))
 
 
 class Public(Contender):
@@ -162,15 +152,12 @@ class Public(Contender):
             )
         return learner
 
-    def score(
-        self,
-        experiment: Experiment,
-        data: Data,
-        testers: list[Tester],
-        effort: int,
-        rng: np.random.Generator,
-    ) -> Score:
-        learner, model, loss = self._fit(data, rng), self.model, experiment.study.loss
+    def score(self, case: Case) -> Score:
+        learner, model, loss = (
+            self._fit(case.data, case.rng),
+            self.model,
+            case.experiment.study.loss,
+        )
         shown = (lambda x: x) if self._sklearn else model.shown
         classes = np.arange(len(model.labels)) if self._sklearn else model.labels
 
@@ -200,7 +187,9 @@ class Public(Contender):
             log_q = learner.logpdf(shown(x), model.decode(tester.y.ravel()))
             return tester.decide(np.reshape(log_q, (len(tester.y), 1, -1)))
 
-        return Score(float(sum(t.risk(decision(t), lambda _, x: votes(x))[0] for t in testers)))
+        return Score(
+            float(sum(t.risk(decision(t), lambda _, x: votes(x))[0] for t in case.testers))
+        )
 
 
 def same_model(a: Model, b: Model) -> bool:

@@ -39,7 +39,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Means:
     """For each learner: the mean, and its sampling and numerical errors."""
 
     mean: Array
@@ -56,7 +56,7 @@ class _Pilot(NamedTuple):
     doubt: Array
 
 
-def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None = None) -> Estimate:
+def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None = None) -> Means:
     """Estimate the mean of the engine's values, or of `fallback`'s if it is not accurate enough."""
     engine, coefficients, pilot, doubt = _calibrate(engine, goal)
     if fallback and (doubt > 0.5 * goal.target(engine, pilot.mean)).any():
@@ -94,7 +94,7 @@ def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None =
     mean = sums.mean + np.where(np.isfinite(pilot.mean), 0.0, pilot.mean)
     messages = sums.messages | Counter(message for message in pilot.messages if message.failed)
     error = np.sqrt(sums.variance / sums.count)
-    return Estimate(mean, error, numerical_error(sums), sums.count, messages)
+    return Means(mean, error, numerical_error(sums), sums.count, messages)
 
 
 def _need(engine: Engine, goal: Goal, pilot: Sums) -> float:

@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 
 from ..numerics.arrays import Array
-from .contenders import Contender, Score, WarmBayes
+from .contenders import Case, Contender, Score, WarmBayes
 from .engine import Engine, Message, Replicates
 from .experiment import Experiment
 from .sampler import Sampler
@@ -76,9 +76,8 @@ class Refit(Engine):
             with _WARNINGS, warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 try:
-                    score = contender.score(
-                        experiment, data, testers, self._effort, np.random.default_rng(seed)
-                    )
+                    own = np.random.default_rng(seed)
+                    score = contender.score(Case(experiment, data, testers, self._effort, own))
                     if np.isnan(score.value):
                         raise ValueError("the predictions hold NaN")
                 except (ValueError, ArithmeticError, RuntimeError) as error:

@@ -12,9 +12,9 @@ from ..numerics.checks import number, size, size_pair, warn
 from ..numerics.parallel import Map, Workers, mapper, progress_bar
 from .contenders import Contender, WarmBayes
 from .engine import Engine
+from .entries import Entry, entry, notes
 from .estimate import Goal, estimate
 from .experiment import Experiment
-from .findings import Finding, finding, notes
 from .refit import Refit
 from .result import RiskEstimate
 from .shared_nodes import SharedNodes
@@ -77,7 +77,7 @@ def _point(
     direct: bool,
     goal: Goal,
     sizes: tuple[int, int],
-) -> list[Finding]:
+) -> list[Entry]:
     """Simulate one n and m."""
     n, m = sizes
     goal = replace(goal, seed=(*goal.seed, *divmod(n, 2**32), *divmod(m, 2**32)))
@@ -100,7 +100,7 @@ def _point(
     engine = shared or refit()
     result = estimate(engine, goal, refit if shared else None)
     return [
-        finding(result, k, engine.experiment, rtol, direct=direct, bayes=own)
+        entry(result, k, engine.experiment, rtol, direct=direct, bayes=own)
         for k, own in enumerate(bayes)
     ]
 
@@ -151,7 +151,7 @@ def simulate(
         warn(" ".join(problems[:3]) + " See .notes for more." * (len(problems) > 3))
 
     shape = (len(contenders), *n.shape) if names else n.shape
-    table = {name: [getattr(row, name) for *_, row in rows] for name in Finding._fields[:-2]}
+    table = {name: [getattr(row, name) for *_, row in rows] for name in Entry._fields[:-2]}
     table["converged"] = [not row.problem for *_, row in rows]
     arrays = {name: np.reshape(values, shape) for name, values in table.items()}
     for name, values in {

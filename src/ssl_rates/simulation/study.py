@@ -12,7 +12,6 @@ from ..fisher.information import FisherInformation, information_of
 from ..fisher.population import Population
 from ..learners.priors import Prior
 from ..losses.base import Loss
-from ..models.base import Nodes
 from ..numerics.arrays import Array
 from .testers import LineTester, RuleTester, Tester
 
@@ -78,13 +77,10 @@ class Study:
     def random_testers(self, rng: np.random.Generator) -> list[Tester]:
         """Testers at random points, whose risks sum to an unbiased estimate of the risk."""
         assert self.loss is not None
-        population = self.population
-        count = _TEST_LINES if self._by_lines else _TEST_POINTS
-        x, _ = population.model.generate(population.theta, count, rng)
-        mass = np.full(count, 1 / count)
         if self._by_lines:
-            return [LineTester(lines) for lines in self._sweep.through(x, mass)]
-        return [RuleTester(population, self.loss, population.on(Nodes(x, mass), 1))]
+            rule = self.population.drawn(_TEST_LINES, rng)
+            return [LineTester(lines) for lines in self._sweep.through(rule.x, rule.mass)]
+        return [RuleTester(self.population, self.loss, self.population.drawn(_TEST_POINTS, rng, 1))]
 
     @cached_property
     def hessian(self) -> tuple[Array, float]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.arrays import Array
-from ..numerics.parallel import Map
+from ...numerics.arrays import Array
+from ...numerics.parallel import Map
 from .game import Cells, Ruler, log_predictive, regrets
 
 _DRAWS, _ROUND, _MAX_ROUNDS, _STEPS = 2048, 32, 24, 120

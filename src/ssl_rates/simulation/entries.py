@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .estimate import Estimate
+from .estimate import Means
 from .experiment import Experiment
 
 
-class Finding(NamedTuple):
+class Entry(NamedTuple):
     """One learner at one size. A `problem` means that the result has not converged."""
 
     estimate: float
@@ -21,15 +21,15 @@ class Finding(NamedTuple):
     remark: str
 
 
-def finding(
-    result: Estimate,
+def entry(
+    result: Means,
     learner: int,
     experiment: Experiment,
     rtol: float | None,
     *,
     direct: bool,
     bayes: bool,
-) -> Finding:
+) -> Entry:
     mean, numerical, count = (
         result.mean[learner],
         result.numerical_error[learner],
@@ -75,7 +75,7 @@ def finding(
         remark = "first order gives 0, since a small error in theta changes no decision"
     elif not rtol and error > 0.2 * abs(mean) > experiment.negligible:
         remark = "so few replicates give only a rough estimate, and a rough error"
-    return Finding(mean, error, numerical, count, sum(failed.values()), problem, remark)
+    return Entry(mean, error, numerical, count, sum(failed.values()), problem, remark)
 
 
 def notes(rows: Iterable[tuple[str, tuple[int, int], str]]) -> list[str]:

@@ -7,12 +7,14 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit, log_expit
 
-from ..numerics.arrays import Array, quiet
-from ..numerics.checks import size as whole
-from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
-from .base import MAX_FEATURES, Family, Nodes
-from .data import Data
-from .discriminant import discriminant_frame, level_for, reduced_rule
+from ...numerics.arrays import Array, quiet
+from ...numerics.checks import size as whole
+from ...numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
+from ..base import MAX_FEATURES, Family, Nodes
+from ..data import Data
+from ..discriminant import discriminant_frame, level_for, reduced_rule
+from ..parameters import Covariance, Interval
+from ..space import Theta, Thetas, block_diagonal
 from .em import Degenerate
 from .gaussian_prior import log_covariance_prior, log_mean_prior, log_student
 from .normal import (
@@ -24,8 +26,6 @@ from .normal import (
     normal_information,
     normal_scores,
 )
-from .parameters import Covariance, Interval
-from .space import Theta, Thetas, block_diagonal
 from .spread import check_columns, spread
 
 _PRIOR_SCALE = 2.5  # in log odds, and in log odds per standard deviation

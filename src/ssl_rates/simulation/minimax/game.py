@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..fisher.faults import examine
-from ..fisher.population import Population
-from ..models.base import Model
-from ..models.space import Thetas
-from ..numerics.arrays import Array, blocks
+from ...fisher.faults import examine
+from ...fisher.population import Population
+from ...models.base import Model
+from ...models.space import Thetas
+from ...numerics.arrays import Array, blocks
 
 EDGE = 30.0
 """The unconstrained coordinate that stands for a bound: 1e-13 of the range away from it."""

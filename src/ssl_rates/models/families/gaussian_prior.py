@@ -9,9 +9,9 @@ Arrays have θ on the first axis, then classes, then the blocks of `normal`.
 import numpy as np
 from scipy.special import gammaln, multigammaln
 
-from ..numerics.arrays import Array
+from ...numerics.arrays import Array
+from ..parameters import flat_top
 from .normal import inverse_root, log_det, times
-from .parameters import flat_top
 
 TAIL = 4.0
 """The degrees of freedom of the Student priors."""

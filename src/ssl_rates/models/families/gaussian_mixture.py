@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..numerics.arrays import Array, quiet
-from ..numerics.checks import size as whole
-from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
-from .base import MAX_CLASSES, MAX_FEATURES, Family, Nodes
-from .data import Data
-from .discriminant import Discriminant, reduced_rule
+from ...numerics.arrays import Array, quiet
+from ...numerics.checks import size as whole
+from ...numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
+from ..base import MAX_CLASSES, MAX_FEATURES, Family, Nodes
+from ..data import Data
+from ..discriminant import Discriminant, reduced_rule
+from ..parameters import Covariance, Interval, Simplex
+from ..space import Theta, Thetas, block_diagonal
 from .gaussian_em import GaussianLikelihood
 from .gaussian_prior import TAIL, log_covariance_prior, log_mean_prior
 from .normal import (
@@ -24,8 +26,6 @@ from .normal import (
     normal_scores,
     times,
 )
-from .parameters import Covariance, Interval, Simplex
-from .space import Theta, Thetas, block_diagonal
 from .spread import check_columns
 
 

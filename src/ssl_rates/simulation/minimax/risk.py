@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..fisher.faults import check_model
-from ..models.base import Model
-from ..models.parameters import Interval
-from ..numerics.arrays import Array, Seed, quiet
-from ..numerics.checks import number, size, warn
-from ..numerics.parallel import Workers, mapper, progress_bar
-from ..numerics.tables import Table, columns
-from ..plots.minimax import plot_prior
+from ...fisher.faults import check_model
+from ...models.base import Model
+from ...models.parameters import Interval
+from ...numerics.arrays import Array, Seed, quiet
+from ...numerics.checks import number, size, warn
+from ...numerics.parallel import Workers, mapper, progress_bar
+from ...numerics.tables import Table, columns
+from ...plots.minimax import plot_prior
+from .exact import exact_bracket
 from .game import EDGE, Cover, Ruler
-from .minimax_exact import exact_bracket
-from .minimax_sampled import sampled_bracket
+from .sampled import sampled_bracket
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

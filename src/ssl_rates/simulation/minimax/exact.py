@@ -5,7 +5,7 @@ from math import comb
 import numpy as np
 from scipy.special import gammaln
 
-from ..numerics.arrays import Array
+from ...numerics.arrays import Array
 from .game import Cells, Cover, Ruler, log_predictive, regrets, stiffness
 
 _MAX_WORK = 3e6  # data sets times cells

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..numerics.arrays import Array, blocks, quiet
-from ..numerics.checks import size as whole
-from ..numerics.checks import sizes
-from ..numerics.quadrature import grid
-from .base import MAX_CLASSES, Family, Nodes
+from ...numerics.arrays import Array, blocks, quiet
+from ...numerics.checks import size as whole
+from ...numerics.checks import sizes
+from ...numerics.quadrature import grid
+from ..base import MAX_CLASSES, Family, Nodes
+from ..data import Data
+from ..parameters import Simplex
+from ..space import Theta, Thetas, block_diagonal
 from .categories import Categories
-from .data import Data
 from .em import Degenerate, best_peak, climb, require_classes, share_out
-from .parameters import Simplex
-from .space import Theta, Thetas, block_diagonal
 
 _MAX_CELLS = 2**17
 _EMPTY_CELL = 0.5  # rows

@@ -1,0 +1,1 @@
+"""The built-in families, on the same interface as a user's model."""

@@ -1,0 +1,1 @@
+"""Lemma 5: the minimax risk of a one-parameter model."""
