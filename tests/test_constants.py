@@ -74,7 +74,7 @@ def test_a_direction_that_only_labels_teach_leaves_a_floor():
 def test_sizes_broadcast_and_do_not_wrap():
     info, big = sr.FisherInformation(4, 4 / 3), np.int64(10**12)
     assert sr.risk_bound(info, [[1], [2]], [0, 1, 2]).shape == (2, 3)
-    assert sr.risk_bound(info, big, big) == pytest.approx(0.25e-12)
+    assert sr.risk_bound(info, big, big) == pytest.approx(0.25e-12, abs=0, rel=1e-12)
     assert isinstance(sr.risk_bound(info, 1e6), float)
 
 

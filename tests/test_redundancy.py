@@ -37,6 +37,11 @@ def test_log_risk_is_a_difference_of_redundancies():
     assert_close(sr.excess_risk(CC, 0.3, 20, 50, rng=0), difference, error)
 
 
+def test_the_direct_method_agrees():
+    direct = sr.redundancy(CC, 0.3, 20, 60, method="direct", replicates=300, rng=0)
+    assert_close(sr.redundancy(CC, 0.3, 20, 60, rng=0), direct.estimate, direct.standard_error)
+
+
 def test_two_namings_save_one_bit():
     result = sr.redundancy(plus_minus(), 1.0, 0, 10**8, rng=0)
     assert_close(result, result.asymptotic - np.log(2))

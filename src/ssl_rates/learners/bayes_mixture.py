@@ -109,7 +109,7 @@ class BayesMixture(Learner):
         if integral is None or integral.error > _TOLERANCE / 2:
             modes = [settle(f, mode) for mode in modes]
         count, counted.seconds = int(np.clip(2e7 / rows, 1024, 4096)) // len(modes[:4]), 0.0
-        while integral is None or (integral.error > _TOLERANCE / 2 and counted.seconds < 3):
+        while integral is None or (integral.error > _TOLERANCE / 2 and counted.seconds < 1.5):
             integral, count = by_sampling(shifted, modes, count, rng), 4 * count
         return replace(integral, error=max(integral.error, _unseen(modes)))
 

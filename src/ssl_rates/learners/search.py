@@ -75,7 +75,7 @@ class Counted:
 
     def __call__(self, u: Array) -> Array:
         each, call = (2e-8, 3e-4) if self.f.model.trusted else (1e-7, 3e-3)
-        self.seconds += call + each * len(u) * (self.f.data.rows + 5 * u.shape[1])
+        self.seconds += call + each * len(u) * (self.f.data.rows + 20 * u.shape[1])
         return self.f(u)
 
 

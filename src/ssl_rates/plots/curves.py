@@ -63,12 +63,16 @@ def learning_curves(
     sizes = column[along]
     if sizes.min() > 0:
         ax.set_xscale("log")
+        if sizes.max() < 100 * sizes.min():  # too short a range for powers of ten alone
+            ticks = np.unique(sizes)[:: 1 + distinct[along] // 9]
+            ax.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     elif sizes.max() > 0:  # a linear stretch makes room for zero
         first = 10 ** np.floor(np.log10(sizes[sizes > 0].min()))
         decades = np.log10(sizes.max() / first)
         ax.set_xscale("symlog", linthresh=first, linscale=max(1, decades / 5))
         ax.set_xticks([0, *first * 10 ** np.arange(0, decades + 1e-9, 1 + decades // 8)])
         ax.set_xlim(-0.3 * first, 2 * sizes.max())
+    ax.set_xticks([], minor=True)
     if title != "Redundancy" and (column["estimate"] > 0).any():
         ax.set_yscale("log")
     fixed = f" ({other} = {table[other][0]:,})" if distinct[other] == 1 else ""

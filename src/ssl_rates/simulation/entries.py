@@ -50,7 +50,7 @@ def entry(
         )
     elif not np.isfinite(mean):
         problem = "the risk is infinite: on some training sets a possible label gets probability 0"
-    elif numerical > 0.87 * allowed:
+    elif numerical > 0.87 * max(allowed, error * bool(rtol)):
         problem = (
             f"the integrals are good only to {numerical / abs(mean):.2g} of the estimate; "
             "a larger rtol, more labeled rows or a narrower prior would help"

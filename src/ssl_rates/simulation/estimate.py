@@ -59,7 +59,9 @@ class _Pilot(NamedTuple):
 def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None = None) -> Means:
     """Estimate the mean of the engine's values, or of `fallback`'s if it is not accurate enough."""
     engine, coefficients, pilot, doubt = _calibrate(engine, goal)
-    if fallback and (doubt > 0.5 * goal.target(engine, pilot.mean)).any():
+    # The fallback is far slower, so it could not reach a tight target either.
+    worthwhile = np.maximum(goal.target(engine, pilot.mean), 0.005 * np.abs(pilot.mean))
+    if fallback and (doubt > worthwhile / 2).any():
         return estimate(fallback(), goal)
 
     def run(count: float, stage: int, share: float) -> Sums:
@@ -79,9 +81,9 @@ def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None =
         pilot += run(need / 16, 1, 0.05)  # a longer pilot narrows the margin
         need = _need(engine, goal, pilot)
     if goal.replicates is None and need > most:  # out of reach: give a rough answer, quickly
-        sums = run(max(most / 200, engine.least), 2, 0.95)
+        sums = run(max(most / 200, engine.least), 2, 0.9)
     else:
-        sums = run(need, 2, 0.95) if need else pilot
+        sums = run(need, 2, 0.9) if need else pilot
     for stage in range(3, 8) if goal.replicates is None else ():
         allowed = goal.target(engine, sums.mean) ** 2
         room = np.maximum(allowed - numerical_error(sums) ** 2, allowed / 4)
@@ -106,7 +108,9 @@ def _calibrate(engine: Engine, goal: Goal) -> _Pilot:
     before, experiment = np.inf, engine.experiment
     while True:
         size = min(engine.pilot, max(goal.replicates or engine.pilot, 16))
-        batch = Replicates.join(_run(partial(_replicates, engine, True), engine, size, goal, 0, 0))
+        batch = Replicates.join(
+            _run(partial(_replicates, engine, True), engine, size, goal, 0, 0.05)
+        )
         coefficients, engine.seconds = (
             batch.coefficients(),
             max(engine.seconds, batch.seconds / size),

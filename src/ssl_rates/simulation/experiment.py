@@ -183,11 +183,15 @@ class Experiment:
         return np.asarray(((shift @ hessian * shift).sum(1) - expected) / 2)
 
     def check_proper(self) -> None:
-        """Refuse a prior that leaves the posterior of a typical data set improper."""
-        if not self.study.prior.surely_proper:
-            sampler = Sampler(self.sources, self.study.prior.space, [], scored=False)
+        """Refuse sizes and a prior that leave the posterior of a typical data set improper."""
+        model, prior = self.study.population.model, self.study.prior
+        tiny = self.n + self.m <= model.n_features + 1
+        if tiny or not prior.surely_proper:
+            sampler = Sampler(self.sources, prior.space, [], scored=False)
             data = sampler.data(sampler.draw(1, np.random.default_rng(0)), 0)
-            f = Objective(self.study.population.model, data, self.study.prior)
+            if tiny:
+                model.check_data(data, [str(j) for j in range(model.n_features)])
+            f = Objective(model, data, prior)
             check_proper(f, climb(f, self.study.u[None]))
 
 

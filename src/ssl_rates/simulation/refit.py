@@ -11,6 +11,7 @@ from .contenders import Case, Contender, Score, WarmBayes
 from .engine import Engine, Message, Replicates
 from .experiment import Experiment
 from .sampler import Sampler
+from .sources import FEW
 from .testers import Tester
 from .tilting import tilted_sampler
 
@@ -34,19 +35,8 @@ class Refit(Engine):
             self.sampler, error = tilted_sampler(experiment, spread=False, starve=bayes)
             self.error = error + experiment.rule_error
         self._level = 0
-        if study.loss and study.exact:  # refine the tester until its Hessian stops moving
-            vectors = study.information.vectors * np.sqrt(experiment.gain)
-            for self._level in range(4):
-                old, new = (
-                    (study.tester(k).hessian @ vectors * vectors).sum()
-                    for k in (self._level, self._level + 1)
-                )
-                if (gap := abs(old - new) / (new or 1.0)) < 3e-4 or len(
-                    study.tester(self._level + 1).x
-                ) > 4096:
-                    break
-            self._level += study.tester(self._level + 1).y.size < 600  # when it costs little
-            self.error += gap
+        if study.loss and study.exact:
+            self._level, self.error = _test_level(experiment, self.error)
         elif study.loss and not plain:
             self.error += study.hessian[1]
         if len(study.u) <= 4:  # few directions make the risk skewed, and these fits are quick
@@ -94,3 +84,19 @@ class Refit(Engine):
             controls = experiment.control(sample, hessian, mean)[:, None]
         values, doubt, seconds = np.transpose(scores)[:, None]
         return Replicates(values, sample.weight, controls, doubt, messages, seconds.sum())
+
+
+def _test_level(experiment: Experiment, error: float) -> tuple[int, float]:
+    """The level at which the tester's Hessian stops moving, and `error` plus what still moves."""
+    study = experiment.study
+    vectors = study.information.vectors * np.sqrt(experiment.gain)
+    for level in range(4):
+        finer = study.tester(level + 1)
+        old, new = ((t.hessian @ vectors * vectors).sum() for t in (study.tester(level), finer))
+        if (gap := abs(old - new) / (new or 1.0)) < 3e-4 or len(finer.x) > 4096:
+            break
+    # A fit to few rows can be sharper than the truth, so go finer while that costs little.
+    limit = 3000 if experiment.n <= FEW and study.population.model.classes is None else 600
+    while level < 4 and study.tester(level + 1).y.size < limit:
+        level += 1
+    return level, error + gap

@@ -139,6 +139,7 @@ def redundancy(
     prior: Any = None,
     rtol: float | None = None,
     replicates: int | None = None,
+    method: str = "fast",
     rng: Seed = None,
     workers: Workers = 1,
     progress: bool | None = None,
@@ -155,7 +156,7 @@ def redundancy(
     (1.587, 1.577)
     """
     check_model(model, MAX_POSTERIOR_PARAMETERS, "simulation")
-    options = Options.read(rtol, replicates, "fast", rng, workers, progress)
+    options = Options.read(rtol, replicates, method, rng, workers, progress)
     n, m = check_sizes(n, m)
     study = Study(examine(model, theta), Prior(model, prior), None)
     if (log_normalizer := study.prior.log_normalizer) is None:

@@ -18,6 +18,7 @@ from .experiment import Experiment
 from .refit import Refit
 from .result import RiskEstimate
 from .shared_nodes import SharedNodes
+from .sources import FEW
 from .study import Study
 
 MAX_SIZE = 10**12
@@ -69,6 +70,10 @@ def check_sizes(n: Any, m: Any) -> tuple[Array, Array]:
     return n, m
 
 
+def _needs_rows(contenders: list[Contender], direct: bool) -> bool:
+    return direct or not all(c.takes_counts for c in contenders)
+
+
 @quiet
 def _point(
     study: Study,
@@ -86,19 +91,21 @@ def _point(
     def refit() -> Engine:
         # Learners get the same rows whoever they are, for as long as rows are affordable.
         raw = len(study.population.rule(1).x) if bayes == [True] else 1e5
-        raw = raw if all(c.takes_counts for c in contenders) else np.inf
+        raw = np.inf if _needs_rows(contenders, direct) else raw
         experiment = Experiment(study, n, m, raw=raw, tolerance=goal.rtol / 20)
         if any(bayes):
             experiment.check_proper()
         return Refit(experiment, contenders, plain=direct)
 
     shared = None
-    if bayes == [True] and SharedNodes.suits(study):
+    if bayes == [True] and not direct and SharedNodes.suits(study):
         experiment = Experiment(study, n, m, raw=0, tolerance=1e-6)
         experiment.check_proper()
         shared = SharedNodes.build(experiment)
     engine = shared or refit()
-    result = estimate(engine, goal, refit if shared else None)
+    # With a real label and few rows the trouble is in the test rule, which refitting shares.
+    curable = study.population.model.classes is not None or n > FEW
+    result = estimate(engine, goal, refit if shared and curable else None)
     return [
         entry(result, k, engine.experiment, rtol, direct=direct, bayes=own)
         for k, own in enumerate(bayes)
@@ -118,7 +125,7 @@ def simulate(
     if not np.isfinite(study.prior.log_density(study.u[None], study.population.thetas)).all():
         raise ValueError("the prior has no density at theta, so the mixture could never learn it")
     numbers = (n + m).max() * study.population.model.n_features
-    if numbers > MAX_RAW and not all(c.takes_counts for c in contenders):
+    if numbers > MAX_RAW and _needs_rows(contenders, options.direct):
         raise ValueError(
             f"method='direct' and outside learners need raw rows, and (n + m) × features = "
             f"{numbers:g} is past their limit of {MAX_RAW:,}; the package's own learners reach 1e12"

@@ -13,7 +13,7 @@ from .experiment import Experiment
 from .sampler import Sample
 from .sources import Source, Total
 from .study import Study
-from .testers import untie
+from .testers import Tester, untie
 from .tilting import tilted_sampler
 
 _MAX_TABLE = 8e6  # numbers, which is 64 MB, for each parameter
@@ -34,7 +34,7 @@ class _Grid:
         self.thetas, self.log_prior = space.constrain(u[held]), log_prior[held]
         count, self._ties = self.thetas.count, experiment.ties
         self.ratios = [Total(s, partial(s.log_ratio, self.thetas), count) for s in sources]
-        self.tester = study.tester(_test_level(level)) if study.loss else None
+        self.tester = _tester(study, level) if study.loss else None
         if self.tester is None:
             self.log_prior -= study.prior.log_normalizer or 0.0
             return
@@ -51,7 +51,7 @@ class _Grid:
             else:
                 self.table[:, :, part] = self.model.log_table(self.thetas, x[part])
         self.table -= np.where(base > -np.inf, base, 0.0)
-        np.exp(np.clip(self.table, -600, 600, out=self.table), out=self.table)
+        np.exp(np.clip(self.table, -300, 300, out=self.table), out=self.table)
 
     def values(self, sample: Sample) -> Array:
         log_weight = self.ratios[0](sample.halves[0])
@@ -61,7 +61,7 @@ class _Grid:
             return -log_sum_exp(log_weight, 1)
         log_weight -= log_weight.max(1, keepdims=True)
         # The floors here and in the table keep slow subnormal numbers out of the product.
-        mixed = np.exp(np.maximum(log_weight, -100.0)) @ self.table
+        mixed = np.exp(np.maximum(log_weight, -400.0)) @ self.table
         q = mixed[:-1] / mixed[-1] if self.model.classes is None else mixed / mixed.sum(0)
 
         def between(replicate: Array, x: Array) -> Array:
@@ -75,8 +75,9 @@ class _Grid:
         return self.tester.risk(self.tester.decide(log_q), between)
 
 
-def _test_level(level: int) -> int:
-    return min(level, 3)
+def _tester(study: Study, level: int) -> Tester:
+    """With finite labels the rule is at rounding by level 3. A real label's may need more."""
+    return study.tester(level if study.population.model.classes is None else min(level, 3))
 
 
 class SharedNodes(Engine):
@@ -131,7 +132,7 @@ class SharedNodes(Engine):
     def _width(self, level: int) -> int:
         study = self.experiment.study
         cells = sum(len(s.x) if s.counted else s.size for s in self.sampler.sources)
-        return cells + (study.tester(_test_level(level)).y.size if study.loss else 0) + 1
+        return cells + (_tester(study, level).y.size if study.loss else 0) + 1
 
     def run(self, count: int, rng: np.random.Generator, *, check: bool) -> Replicates:
         sample, tester = self.sampler.draw(count, rng), self._grid.tester

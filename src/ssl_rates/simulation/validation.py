@@ -120,7 +120,8 @@ def validate_theorem(
     """Test Theorem 1 by simulation, with m = 0, m = αn and m = n^(1+γ).
 
     In each regime n grows tenfold until the ratio of risk to theory settles. The regime agrees
-    if that ratio is 1, and the slope the theory's, to within 1% and four standard errors.
+    if that ratio is 1, and the slope the theory's, to within 1% and four standard errors. The
+    arguments not listed here are those of `excess_risk`.
 
     Parameters
     ----------
@@ -128,8 +129,6 @@ def validate_theorem(
         Matrices derived by hand, to test in place of the computed ones.
     alpha, gamma : float, optional
         By default γ is 1/2, or larger if K3 would not emerge by m = 10¹¹.
-
-    The other arguments are those of `excess_risk`.
 
     Examples
     --------
