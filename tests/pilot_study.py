@@ -34,17 +34,17 @@ def _public():
     yield from [("wine", x, y), ("wine, last 6*", x[:, 7:], y)]
     x, y = datasets.load_breast_cancer(return_X_y=True)
     yield from [("breast cancer", x, y), ("breast cancer, 10 means", x[:, :10], y)]
-    yield "breast cancer, 5 worst*", x[:, 20:25], y
+    yield "breast cancer, 5 worst", x[:, 20:25], y
     x, y = datasets.load_diabetes(return_X_y=True)
     yield "diabetes, 3 features", x[:, [2, 3, 8]], y > np.median(y)
     x, y = datasets.load_digits(return_X_y=True)
     yield "digits, 5 or more*", _components(x, 5), y >= 5
     some = np.isin(y, [4, 9])
-    yield "digits, 4 or 9*", _components(x[some], 6), y[some]
+    yield "digits, 4 or 9", _components(x[some], 6), y[some]
     d = sm.datasets.fair.load_pandas().data
     yield "fair", d.drop(columns="affairs"), d.affairs > 0
     d = sm.datasets.anes96.load_pandas().data
-    yield "anes96, vote*", d[["logpopul", "selfLR", "PID", "age", "income"]], d.vote
+    yield "anes96, vote", d[["logpopul", "selfLR", "PID", "age", "income"]], d.vote
     d = sm.datasets.randhie.load_pandas().data
     yield "randhie", d[["lncoins", "lpi", "fmde", "disea"]], d.mdvis > 1
     d = sm.datasets.star98.load_pandas().data

@@ -64,10 +64,18 @@ def test_maximum_likelihood_has_the_first_order_risk_at_any_m():
     assert_close(result, result.asymptotic)
 
 
-def test_an_infinite_risk_is_reported():
+@pytest.mark.parametrize("learner", [Counting(0), sr.MaximumLikelihood(CC)])
+def test_an_infinite_risk_is_reported(learner):
     with pytest.warns(sr.AccuracyWarning, match="infinite"):
-        result = sr.excess_risk(CC, 0.3, 4, learner=Counting(0), rng=0)
+        result = sr.excess_risk(CC, 0.3, 4, learner=learner, rng=0)
     assert (result.estimate, result.converged) == (np.inf, False)
+
+
+def test_an_infinite_risk_that_a_sample_would_miss():
+    with pytest.warns(sr.AccuracyWarning, match="infinite, since it is so when a class has no"):
+        result = sr.excess_risk(CC, 0.5, [13, 24], learner=Counting(0), replicates=50, rng=0)
+    assert np.isinf(result.estimate).tolist() == [True, False]
+    assert "n=24, m=0, the estimate leaves out" in result.notes[1]
 
 
 def test_failed_fits_are_reported_and_not_averaged_away():

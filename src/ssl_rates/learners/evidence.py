@@ -25,7 +25,7 @@ from .resampling import folds, monte_carlo_p, subsample, thinned, two_sample_p
 Verdict = Literal["helps", "hurts", "undecided"]
 
 AGREEMENT_LEVEL, POPULATION_LEVEL, SHAPE_LEVEL = 0.1, 0.01, 0.04
-_HURTS_LEVEL = 0.03
+_HURTS_LEVEL, _PLAIN_LEVEL = 0.03, 0.01
 _DOUBT_LEVEL = 0.15  # high, since a false alarm only lowers the weight
 _RUNGS, _TEMPERED = (0.3, 1.0), 2.0  # the weight of all unlabeled rows over that of all labeled
 _TIE = 0.05  # nats over all labeled rows: too small a disagreement to count
@@ -182,7 +182,7 @@ class Evidence:
     @property
     def distinct(self) -> bool:
         """Whether the classes lie so far apart that a wrong shape for them does little harm."""
-        return self._explained > 0.9
+        return self._explained > 0.94
 
     @property
     def helps(self) -> bool:
@@ -190,7 +190,7 @@ class Evidence:
             return self.agrees
         if self.population <= POPULATION_LEVEL:
             return False
-        return (self.distinct and self.agreement > 0.25) or (not self._above(-2) and self.agrees)
+        return (self.distinct and self.agreement > 0.25) or (not self._above(-2.5) and self.agrees)
 
     @property
     def verdict(self) -> Verdict:
@@ -199,10 +199,10 @@ class Evidence:
             return "helps"
         if self.plausible:
             hurts = self.agreement <= _HURTS_LEVEL and self._above(-1)
-        elif self.agrees:
-            hurts = self._above(0.5) and not self.distinct
         else:
-            hurts = self._above(-0.5)
+            # A plainly wrong model usually does harm, so held-out labels must then show a gain.
+            errors = (0.5 if self.agrees else -0.5) - (self.shape <= _PLAIN_LEVEL)
+            hurts = self._above(errors) and not (self.agrees and self.distinct)
         return "hurts" if hurts else "undecided"
 
     @property

@@ -3,10 +3,14 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ..models.base import Model
 from ..models.data import Data
-from ..models.space import Theta
+from ..models.parameters import Interval
+from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, Seed
+from ..numerics.modes import Mode
 from .predictive import Predictive
 from .search import climb_from, find_modes
 
@@ -36,7 +40,23 @@ def maximum(
     if own := model.maximize(data):
         return Fit(*own)
     mode = find_modes(model, data, rng=rng)[0] if near is None else climb_from(model, data, near)
-    return Fit(model.space.constrain(mode.center[None]).one(0), mode.converged)
+    return Fit(_onto_bounds(model, data, mode), mode.converged)
+
+
+def _onto_bounds(model: Model, data: Data, mode: Mode) -> Theta:
+    """θ at the mode, with each scalar whose maximum lies on its bound put there exactly.
+
+    A climb ends at about 1e-16 from the bound, and would turn an infinite loss into 37 nats.
+    """
+    theta = model.space.constrain(mode.center[None]).one(0)
+    for name, kind in model.space.parameters.items():
+        if isinstance(kind, Interval) and not kind.shape:
+            u = mode.center[model.space.slices[name]].item()
+            edge = {**theta, name: np.float64(kind.high if u > 0 else kind.low)}
+            if abs(u) > 8 and np.isfinite(edge[name]):
+                height = model.log_likelihood(Thetas.of(edge), data)[0]
+                theta = edge if mode.height - 1e-9 <= height < np.inf else theta
+    return theta
 
 
 def baseline(

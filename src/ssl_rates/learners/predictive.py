@@ -36,6 +36,7 @@ class Predictive:
         """log Q(k | x) for finite labels, as (classes, rows)."""
         parts = self._blocks(x, len(self.model.labels))
         table = np.hstack([self._mix(self.model.log_table(self.thetas, x[p])) for p in parts])
+        table[:, np.isneginf(table).all(0)] = 0.0  # a row that has no density favors no class
         table -= table.max(0)  # first, so that a far row keeps its precision
         return np.asarray(table - log_sum_exp(table))
 

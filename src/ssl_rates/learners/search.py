@@ -82,7 +82,8 @@ class Counted:
 def climb_from(model: Model, data: Data, theta: Theta, prior: Prior | None = None) -> Mode:
     """The local maximum that is reached from `theta`."""
     f = Objective(model, data, prior)
-    return polish(f, climb(f, f.space.unconstrain(theta)[None])[0])
+    start = np.nan_to_num(f.space.unconstrain(theta), posinf=8.0, neginf=-8.0)  # off a bound
+    return polish(f, climb(f, start[None])[0])
 
 
 def find_modes(

@@ -78,6 +78,20 @@ def entry(
     return Entry(mean, error, numerical, count, sum(failed.values()), problem, remark)
 
 
+def given_no_label(entry: Entry, risk: float, chance: float) -> Entry:
+    """Amend an entry for the `risk` when a class has no label, which has this `chance`."""
+    if np.isfinite(risk) or not np.isfinite(entry.estimate):
+        return entry
+    case = f"when a class has no label (a chance of {chance:.1g})"
+    if risk == np.inf and chance > 1e-4:
+        problem = (
+            f"the risk is infinite, since it is so {case}; otherwise it is {entry.estimate:.3g}"
+        )
+        return entry._replace(estimate=np.inf, standard_error=np.inf, problem=problem)
+    trouble = "the fit fails" if np.isnan(risk) else "the risk is infinite"
+    return entry._replace(remark=f"the estimate leaves out that {trouble} {case}")
+
+
 def notes(rows: Iterable[tuple[str, tuple[int, int], str]]) -> list[str]:
     """A sentence for each distinct text, from rows of an opening, the sizes and the text."""
     places: dict[tuple[str, str], list[str]] = {}

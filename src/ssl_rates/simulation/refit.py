@@ -3,9 +3,11 @@
 import threading
 import warnings
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
+from ..models.data import Data
 from ..numerics.arrays import Array
 from .contenders import Case, Contender, Score, WarmBayes
 from .engine import Engine, Message, Replicates
@@ -58,16 +60,50 @@ class Refit(Engine):
         experiment, study = self.experiment, self.experiment.study
         # The learners' randomness is kept apart, so that the data does not depend on who learns.
         seed, sample = int(rng.integers(2**62)), self.sampler.draw(count, rng)
-        testers: list[Tester] = []
-        if study.loss:
-            testers = [study.tester(self._level)] if study.exact else study.random_testers(rng)
-        data, messages, scores = self.sampler.data(sample, 0), [], []
+        testers = self._testers(rng)
+        scores, messages = self._scores(self.sampler.data(sample, 0), testers, seed)
+        controls: Array = np.zeros((1, 0))
+        if not self._plain:
+            hessian = np.sum([tester.hessian for tester in testers], 0) if testers else None
+            mean = study.hessian[0] if testers and not study.exact else None
+            controls = experiment.control(sample, hessian, mean)[:, None]
+        values, doubt, seconds = np.transpose(scores)[:, None]
+        return Replicates(values, sample.weight, controls, doubt, messages, seconds.sum())
+
+    def without_a_class(self) -> tuple[float, Array]:
+        """The chance that the rarest class has no label, and each learner's risk in one such case.
+
+        That case can make a plug-in rule's risk infinite, however seldom a sample would meet it.
+        """
+        shares, rng = self.experiment.class_shares, np.random.default_rng(0)
+        chance = float((1 - shares.min(initial=1.0)) ** self.experiment.n)
+        if not 1e-9 < chance < 1 or not any(c.may_fail for c in self.contenders):
+            return 0.0, np.zeros(len(self.contenders))
+        data = self.sampler.data(self.sampler.draw(1, rng), 0)
+        labeled = self.sampler.sources[0]
+        mass = labeled.mass * (labeled.y != shares.argmin())
+        cell = rng.choice(len(mass), int(self.experiment.n), p=mass / mass.sum())
+        data = replace(data, x=labeled.x[cell], y=labeled.y[cell], weight=np.ones(len(cell)))
+        return chance, np.array(
+            [score.value for score in self._scores(data, self._testers(rng), 0)[0]]
+        )
+
+    def _testers(self, rng: np.random.Generator) -> list[Tester]:
+        study = self.experiment.study
+        if study.loss is None:
+            return []
+        return [study.tester(self._level)] if study.exact else study.random_testers(rng)
+
+    def _scores(
+        self, data: Data, testers: list[Tester], seed: int
+    ) -> tuple[list[Score], list[Message]]:
+        scores, messages = [], []
         for index, contender in enumerate(self.contenders):
+            case = Case(self.experiment, data, testers, self._effort, np.random.default_rng(seed))
             with _WARNINGS, warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 try:
-                    own = np.random.default_rng(seed)
-                    score = contender.score(Case(experiment, data, testers, self._effort, own))
+                    score = contender.score(case)
                     if np.isnan(score.value):
                         raise ValueError("the predictions hold NaN")
                 except (ValueError, ArithmeticError, RuntimeError) as error:
@@ -77,13 +113,7 @@ class Refit(Engine):
                     messages.append(Message(index, True, f"{type(error).__name__}: {error}"))
             messages += [Message(index, False, str(warning.message)) for warning in caught[:1]]
             scores.append(score)
-        controls: Array = np.zeros((1, 0))
-        if not self._plain:
-            hessian = np.sum([tester.hessian for tester in testers], 0) if testers else None
-            mean = study.hessian[0] if testers and not study.exact else None
-            controls = experiment.control(sample, hessian, mean)[:, None]
-        values, doubt, seconds = np.transpose(scores)[:, None]
-        return Replicates(values, sample.weight, controls, doubt, messages, seconds.sum())
+        return scores, messages
 
 
 def _test_level(experiment: Experiment, error: float) -> tuple[int, float]:

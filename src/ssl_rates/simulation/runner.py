@@ -12,7 +12,7 @@ from ..numerics.checks import number, size, size_pair, warn
 from ..numerics.parallel import Map, Workers, mapper, progress_bar
 from .contenders import Contender, WarmBayes
 from .engine import Engine
-from .entries import Entry, entry, notes
+from .entries import Entry, entry, given_no_label, notes
 from .estimate import Goal, estimate
 from .experiment import Experiment
 from .refit import Refit
@@ -106,10 +106,14 @@ def _point(
     # With a real label and few rows the trouble is in the test rule, which refitting shares.
     curable = study.population.model.classes is not None or n > FEW
     result = estimate(engine, goal, refit if shared and curable else None)
-    return [
+    entries = [
         entry(result, k, engine.experiment, rtol, direct=direct, bayes=own)
         for k, own in enumerate(bayes)
     ]
+    if isinstance(engine, Refit):
+        chance, risks = engine.without_a_class()
+        entries = [given_no_label(*pair, chance) for pair in zip(entries, risks, strict=True)]
+    return entries
 
 
 def simulate(
