@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from known import assert_close, exact_log_risk
+from known import assert_close, exact_log_risk, plus_minus
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -100,6 +100,23 @@ def test_scikit_learn_estimators_against_a_plain_loop():
         SIGNS, 0.3, 60, 60, learner=estimator, loss="squared", replicates=150, rng=0
     )
     assert_close(result, np.mean(risks), stats.sem(risks))
+
+
+def test_an_outside_learner_gets_real_rows_in_rare_training_sets_too():
+    class Sign:
+        """Knows the clusters, and names them by the labels."""
+
+        def fit(self, x, y, x_unlabeled):
+            assert len(set(x_unlabeled)) == len(x_unlabeled)
+            self.sign = np.sign(x @ y)
+
+        def predict(self, x):
+            return np.where(self.sign * x > 0, 1, -1)
+
+    options = {"learner": Sign(), "loss": "zero_one", "replicates": 400, "rng": 0}
+    result = sr.excess_risk(plus_minus(), 1.0, 20, 300, **options)
+    assert_close(result, stats.norm.sf(np.sqrt(20)) * (2 * stats.norm.cdf(1) - 1))
+    assert result.standard_error < 0.3 * result.estimate
 
 
 def test_what_cannot_learn_is_refused():

@@ -34,7 +34,7 @@ class Refit(Engine):
         if plain:
             self.sampler = Sampler(experiment.sources, study.prior.space, [], scored=False)
         else:
-            self.sampler, error = tilted_sampler(experiment, spread=False, starve=bayes)
+            self.sampler, error = tilted_sampler(experiment, spread=False, bayes=bayes)
             self.error = error + experiment.rule_error
         self._level = 0
         if study.loss and study.exact:

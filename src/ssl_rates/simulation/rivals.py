@@ -21,14 +21,14 @@ _POWERS = np.linspace(0.05, 0.95, 19)
 class Rival:
     """A point u, with Chernoff's bound on the chance that a data set favors it.
 
-    Such data sets look like draws from p_θ0^(1 − power) p_u^power. `mode` is None if the
-    expected posterior has no peak there.
+    Such data sets look like draws from p_θ0^(1 − power) p_u^power, with a power for each half.
+    `mode` is None if the expected posterior has no peak there.
     """
 
     u: Array
     mode: Mode | None
     log_chance: float
-    power: float
+    powers: tuple[float, float]
 
 
 def log_moment(mass: Array, exponent: Array) -> Array:
@@ -43,12 +43,15 @@ def find_rivals(f: Objective, main: Mode, sources: list[Source], floor: float) -
         return []
 
     def rival(u: Array, mode: Mode | None) -> Rival:
-        thetas, bound = f.space.constrain(u[None]), np.zeros(len(_POWERS))
-        for source in sources:
+        thetas, bounds = f.space.constrain(u[None]), np.zeros((2, len(_POWERS)))
+        for source, bound in zip(sources, bounds, strict=True):
             if source.size:
                 ratio = source.log_ratio(thetas, source.x, source.y)
                 bound += source.size * log_moment(source.mass, ratio * _POWERS)
-        return Rival(u, mode, float(np.fmin(bound.min(), 0.0)), _POWERS[bound.argmin()])
+        best = bounds.sum(0).argmin()
+        # Unlabeled rows that cannot tell the two apart keep their true law.
+        powers = _POWERS[best], _POWERS[best] * (bounds[1, best] < -0.01)
+        return Rival(u, mode, float(np.fmin(bounds[:, best].sum(), 0.0)), powers)
 
     rough = replace(f, data=summarize(f.data))
     starts = np.empty((0, f.space.size))

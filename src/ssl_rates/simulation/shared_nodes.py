@@ -87,7 +87,7 @@ class SharedNodes(Engine):
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.sampler, error = tilted_sampler(experiment, spread=True, starve=True)
+        self.sampler, error = tilted_sampler(experiment, spread=True, bayes=True)
         self.error = error + experiment.rule_error
         self._lattice = Lattice(experiment.expected, experiment.modes, _DEPTH)
         for f, vacancy in experiment.starved.values():

@@ -13,27 +13,30 @@ _RARE = np.log(0.05)  # what is likelier than this turns up unaided
 _SPREAD = 2.2  # standard deviations
 
 
-def tilted_sampler(experiment: Experiment, *, spread: bool, starve: bool) -> tuple[Sampler, float]:
+def tilted_sampler(experiment: Experiment, *, spread: bool, bayes: bool) -> tuple[Sampler, float]:
     """Return a sampler that seeks out rare rivals and rare classes, and its relative error.
 
-    With `starve` it also seeks training sets that lack a class. With `spread` it widens the
-    common ones, which tames the skew of the risk.
+    For the Bayes mixture alone it also seeks training sets that lack a class. With `spread` it
+    widens the common ones, which tames the skew of the risk.
     """
     study, sources, level = experiment.study, list(experiment.sources), experiment.level
     model, space = study.population.model, study.prior.space
     rare = [rival for rival in experiment.rivals if rival.log_chance < np.log(0.5)]
     parts = np.exp([r.log_chance for r in rare]) / 10 / (experiment.rival_risk + experiment.scale)
     tilts = [
-        Tilt(max(0.6 * part, 0.1 / len(rare)), rival.u, (rival.power, rival.power))
+        Tilt(max(0.6 * part, 0.1 / len(rare)), rival.u, rival.powers)
         for rival, part in zip(rare, parts, strict=True)
     ]
-    tilts += _class_tilts(experiment, starve)
+    tilts += _class_tilts(experiment, starve=bayes)
 
     if tilts and model.classes is not None:
-        # Tilted rows come from the cells, and a few rows need these to be dense.
+        # Tilted rows come from the cells. These must be dense for a few rows, and for a learner
+        # that might notice ties.
         for half, source in enumerate(experiment.sources):
-            if source.size and not source.counted and (source.labeled or source.size < 100):
-                dense = {1: 9 if source.size == 1 else 4, 2: 5}.get(model.n_features, 3)
+            tilted = any(t.powers[half] or t.factors[half] != 1 for t in tilts)
+            sensitive = source.labeled or source.size < 100 or not bayes
+            if source.size and tilted and sensitive and not source.counted:
+                dense = {1: 4 if bayes and source.size > 1 else 9, 2: 5}.get(model.n_features, 3)
                 sources[half] = experiment.source(source.size, dense, labeled=source.labeled)
                 level = dense - 2 if source.labeled else level
     error = 0.0
@@ -52,7 +55,7 @@ def tilted_sampler(experiment: Experiment, *, spread: bool, starve: bool) -> tup
     return Sampler(sources, space, tilts), error
 
 
-def _class_tilts(experiment: Experiment, starve: bool) -> list[Tilt]:
+def _class_tilts(experiment: Experiment, *, starve: bool) -> list[Tilt]:
     """Tilts toward a few rows of a class that seldom has any, and toward none of one that has."""
     n, m, changes = experiment.n, experiment.m, []
     for k, share in enumerate(experiment.class_shares.tolist()):
