@@ -121,3 +121,18 @@ def test_a_loss_that_does_not_fit_is_refused():
         sr.asymptotic_risk(sr.CastelliCover(), 0.5, 10, loss="hinge")
     with pytest.raises(ValueError, match="finite labels"):
         sr.asymptotic_risk(sr.AdditiveGaussian(), [0, 1], 10, loss="zero_one")
+
+
+def test_two_boundaries_that_nearly_touch():
+    model = sr.MixtureModel(
+        lambda w: {0: (w, stats.norm(0.37, 0.5)), 1: (1 - w, stats.norm())}, bounds={"w": (0, 1)}
+    )
+    w = 0.3136
+    odds = np.polynomial.Polynomial([np.log(2 * w / (1 - w)) - 2 * 0.37**2, 4 * 0.37, -1.5])
+    roots = odds.roots()
+    assert np.ptp(roots) < 0.1
+    hessian = ((1 - w) * stats.norm.pdf(roots) / np.abs(odds.deriv()(roots))).sum() / (
+        w * (1 - w)
+    ) ** 2
+    risk = sr.asymptotic_risk(model, w, 100, loss="zero_one")
+    assert risk == pytest.approx(hessian * w * (1 - w) / 200, rel=1e-6)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -109,6 +110,46 @@ def test_probabilities_sum_to_one(rows):
     assert (np.diff(proba[:, 0]) >= 0).all()
 
 
+@given(st.floats(-9, 9).map(special.expit), sizes(), sizes())
+def test_redundancy_at_any_size(theta, n, m):
+    result = sr.redundancy(CC, theta, n, m, rtol=0.05, rng=0)
+    assert result.converged
+    assert -4 * result.standard_error <= result.estimate < np.log(2 + n + m)
+
+
+@given(
+    st.floats(-7, 7).map(special.expit),
+    magnitudes(-6, 6),
+    magnitudes(-8, 2),
+    magnitudes(0, 12),
+    LOSSES,
+)
+def test_a_plan_never_overspends(theta, label_cost, ratio, labels, loss):
+    costs = {"label_cost": label_cost, "unlabeled_cost": ratio * label_cost}
+    budget = 1.5 * labels * label_cost
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sr.AccuracyWarning)  # a tiny plan says that it is rough
+        plan = sr.plan(CC, theta, budget=budget, loss=loss, calibrate=False, **costs)
+    assert 0 < plan.cost <= budget
+    assert 0 < plan.risk < np.inf
+
+
+@given(SHIFTS, magnitudes(-5, 5))
+def test_conditions_at_any_scale(mu, s):
+    report = sr.check_conditions(GAUSSIAN, [mu, s])
+    assert report[1].holds
+    assert False not in (report[2].holds, report[3].holds)
+    assert not report[4].holds
+
+
+@given(SHIFTS, magnitudes(-6, 6), st.integers(2, 30), st.integers(0, 30))
+def test_maximum_likelihood_at_any_scale(mu, s, n, m):
+    (x, y), (pool, _) = (GAUSSIAN.sample([mu, s], size, rng=size) for size in (n, m))
+    theta = sr.MaximumLikelihood(GAUSSIAN, unlabeled_weight=0).fit(x, y, pool).theta_
+    assert theta["mu"] == pytest.approx(np.mean(x - y), abs=1e-4)
+    assert theta["sigma2"] == pytest.approx(np.mean(y**2), rel=1e-4)
+
+
 PAST_THE_LIMITS = """
 import resource
 resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
@@ -132,6 +173,8 @@ for call in (
     lambda: sr.excess_risk(cc, 0.5, np.arange(10**5)[:, None], np.arange(10**5)),
     lambda: sr.asymptotic_risk(cc, 0.5, np.arange(10**5)[:, None], np.arange(10**5)),
     lambda: sr.minimax_risk(cc, 10**9),
+    lambda: sr.assess(np.eye(200), [0, 1] * 100),
+    lambda: sr.plan(sr.GaussianMixture(2, 60), {}, label_cost=1, unlabeled_cost=1, budget=9),
     lambda: cc.sample(0.5, 1e12),
 ):
     try:

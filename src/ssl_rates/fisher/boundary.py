@@ -147,7 +147,7 @@ class Sweep:
             breaks = breaks[np.isfinite(breaks)]
             sides = np.r_[np.nextafter(breaks, np.inf), np.nextafter(breaks, -np.inf)][:, None]
             sides = sides[np.isfinite(_log_table(population, sides).max(0)), 0]
-            stops = np.union1d(population.rule(level).x, sides)
+            stops = _with_close_calls(population, np.union1d(population.rule(level).x, sides))
             return [Lines(population, np.ones((1, 1)), 0, np.zeros((1, 1)), stops, np.ones(1))]
         if features <= MAX_GRID_DIMENSION and not self.model.discrete.any():
             return [self._across(j, level) for j in range(len(self._frame[0]))]
@@ -221,6 +221,20 @@ def _log_table(population: Population, x: Array) -> Array:
     model = population.model
     parts = blocks(len(x), len(model.labels) * x.shape[1], size=2**19)
     return np.hstack([model.log_table(population.thetas, x[part])[:, 0] for part in parts])
+
+
+def _with_close_calls(population: Population, stops: Array) -> Array:
+    """Add stops where the lead of the likeliest class dips: two crossings may hide between them."""
+    for _ in range(4):
+        table = _log_table(population, stops[:, None])
+        best, lead = table.argmax(0), np.diff(np.sort(table, 0)[-2:], axis=0)[0]
+        rise = np.array([lead[:-2], lead[2:]]) - lead[1:-1]
+        same = (best[:-2] == best[1:-1]) & (best[2:] == best[1:-1])
+        dips = np.flatnonzero(same & (rise.min(0) >= 0) & (lead[1:-1] < 4 * rise.max(0)))[:8]
+        if not len(dips):
+            break
+        stops = np.union1d(stops, np.linspace(stops[dips], stops[dips + 2], 11)[1:-1])
+    return stops
 
 
 def _slopes(population: Population, x: Array, directions: Array) -> Array:
