@@ -36,7 +36,8 @@ class Experiment:
         first_order = study.first_order.risk(n + 1, m) if study.loss else 1.0
         self.scale = float(np.clip(first_order, 1e-300, 1.0))
         self.negligible = max(1e-12 * self.scale, 1e-26) if study.loss else 1e-6  # as good as zero
-        self.rounding = 1e-13 + 2e-16 * (n + m)  # relative; it grows with the counts
+        # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
+        self.rounding = (1e-8 if study.loss and not study.loss.smooth else 1e-13) + 2e-16 * (n + m)
         # The tails of a few dozen rows feel the gaps between nodes, so start those a level up.
         self.level = int(any(self._raw < size < 50 for size in (n, m)))
         self.sources = self._sources(self.level)
