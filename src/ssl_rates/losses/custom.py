@@ -10,7 +10,7 @@ import numpy as np
 from ..models.base import Model
 from ..models.parameters import Interval
 from ..numerics.arrays import Array, quiet
-from ..numerics.checks import number
+from ..numerics.checks import interval, number
 from .base import Loss
 from .choices import Choice, NumberChoice, VectorChoice, expect
 from .probes import check_beta, check_classes, check_real
@@ -61,7 +61,7 @@ class CustomLoss(Loss):
             raise TypeError(f"function must be callable as function(w, y), not {function!r:.80}")
         self.function, self.name = function, str(name)
         self.beta = None if beta is None else number("beta", beta, 0)
-        self.bounds = None if bounds is None else _read_bounds(bounds)
+        self.bounds = None if bounds is None else interval("bounds", bounds)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": None}
@@ -159,14 +159,3 @@ class CustomLoss(Loss):
             loss = self._bound(self._model, classes.tolist())
         decision = loss.decide(log_q, y)
         return decision.T if isinstance(loss._choice, VectorChoice) else np.asarray(decision[0])
-
-
-def _read_bounds(bounds: Any) -> tuple[float, float]:
-    try:
-        low, high = bounds
-        low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)
-    except (TypeError, ValueError):
-        low = high = np.nan
-    if not low < high:
-        raise ValueError(f"bounds must be (low, high) with low < high, not {bounds!r:.80}")
-    return low, high

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..numerics.arrays import Array
-from ..numerics.checks import numbers
+from ..numerics.checks import interval, numbers
 from .parameters import Interval, Parameter
 
 Theta: TypeAlias = dict[str, Any]
@@ -122,13 +122,4 @@ def block_diagonal(*parts: Array) -> Array:
 
 
 def _parameter(name: str, kind: Any) -> Parameter:
-    if isinstance(kind, Parameter):
-        return kind
-    try:
-        low, high = kind
-        low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)
-    except (TypeError, ValueError):
-        low = high = np.nan
-    if not low < high:
-        raise ValueError(f"bounds[{name!r}] must be (low, high) with low < high, not {kind!r}")
-    return Interval(low, high)
+    return kind if isinstance(kind, Parameter) else Interval(*interval(f"bounds[{name!r}]", kind))

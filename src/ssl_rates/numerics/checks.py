@@ -45,6 +45,18 @@ def number(
     return float(result)
 
 
+def interval(name: str, value: Any) -> tuple[float, float]:
+    """Return the ends (low, high) of an interval, where None stands for an infinite end."""
+    try:
+        low, high = value
+        low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low < high:
+        raise ValueError(f"{name} must be (low, high) with low < high, not {value!r:.80}")
+    return low, high
+
+
 def sizes(name: str, value: Any, least: int = 0) -> Array:
     """Return sample sizes as float64, which unlike int64 cannot wrap when multiplied."""
     array = numbers(name, value)

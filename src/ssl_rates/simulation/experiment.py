@@ -141,11 +141,11 @@ class Experiment:
 
         Under a wide prior such a training set costs tens of nats, which can offset its rarity.
         """
+        if self.study.population.model.unimodal or self.m > MAX_VACANT:
+            return {}
         f, found = self.expected, {}
         chances = self.n * np.log1p(-self.class_shares) - np.log(self.scale)
         for k in np.flatnonzero(chances > -11).tolist():
-            if f.model.unimodal or self.m > MAX_VACANT:
-                break
             x, y, weight = (a[f.data.y != k] for a in (f.data.x, f.data.y, f.data.weight))
             unlabeled = replace(f, data=replace(f.data, x=x, y=y, weight=weight))
             vacant = replace(unlabeled, vacant=k)

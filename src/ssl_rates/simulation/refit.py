@@ -38,7 +38,8 @@ class Refit(Engine):
             self.error = error + experiment.rule_error
         self._level = 0
         if study.loss and study.exact:
-            self._level, self.error = _test_level(experiment, self.error)
+            self._level, gap = _test_level(experiment)
+            self.error += gap
         elif study.loss and not plain:
             self.error += study.hessian[1]
         if len(study.u) <= 4:  # few directions make the risk skewed, and these fits are quick
@@ -116,8 +117,8 @@ class Refit(Engine):
         return scores, messages
 
 
-def _test_level(experiment: Experiment, error: float) -> tuple[int, float]:
-    """The level at which the tester's Hessian stops moving, and `error` plus what still moves."""
+def _test_level(experiment: Experiment) -> tuple[int, float]:
+    """The level at which the tester's Hessian stops moving, and how much it still moves."""
     study = experiment.study
     vectors = study.information.vectors * np.sqrt(experiment.gain)
     for level in range(4):
@@ -129,4 +130,4 @@ def _test_level(experiment: Experiment, error: float) -> tuple[int, float]:
     limit = 3000 if experiment.n <= FEW and study.population.model.classes is None else 600
     while level < 4 and study.tester(level + 1).y.size < limit:
         level += 1
-    return level, error + gap
+    return level, gap

@@ -9,7 +9,7 @@ from .experiment import Experiment
 from .rivals import log_moment
 from .sampler import Exponents, Sampler, Tilt
 
-_RARE = np.log(0.05)  # what is likelier than this turns up unaided
+_RARE = np.log(0.05)  # a starved class that is likelier than this turns up unaided
 _SPREAD = 2.2  # standard deviations
 
 
