@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from numpy.dtypes import StringDType
 from scipy import stats
@@ -220,6 +221,10 @@ COLUMNS = {
     "polars table": lambda y: pl.DataFrame({"y": y}),
     "Arrow": pa.array,
     "Arrow dictionary": lambda y: pa.array(y).dictionary_encode(),
+    "Arrow runs": lambda y: pc.run_end_encode(pa.array(y)),
+    "pandas on an Arrow dictionary": lambda y: pd.Series(
+        pd.arrays.ArrowExtensionArray(pa.array(y).dictionary_encode())
+    ),
     "Arrow chunks": lambda y: pa.chunked_array([y[:7], y[7:]]).dictionary_encode(),
     "Arrow from polars": lambda y: pa.table(pl.DataFrame({"y": y})),
     "masked": lambda y: np.ma.array([y[0] if v is None else v for v in y], mask=np.equal(y, None)),
@@ -247,6 +252,25 @@ def test_tables_are_matched_by_name_and_their_nulls_refused(held):
     assert read(x, Y[:40], pool) == read(X[:40], Y[:40], X[40:])
     with pytest.raises(ValueError, match="row 1, column 'mass' is missing"):
         read(held({"height": [1, 2], "mass": [3, None]}), [0, 1])
+
+
+def test_whole_numbers_wider_than_numpys():
+    y = partial((3, 2**100 + 1))
+    assert read(X, pl.Series(y, dtype=pl.Int128)) == read(X, y)
+    x = pl.DataFrame(X.astype(int)).cast(pl.Int128)
+    assert read(x, Y) == read(X.astype(int), Y)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pd.DataFrame({"height": [1, 2], "odd": [np.ones(3), np.ones(3)]}),
+        pa.table({"height": [1, 2], "odd": pa.array([1, None], pa.time64("ns"))}),
+    ],
+)
+def test_a_type_that_cannot_be_read_is_refused_by_its_column(x):
+    with pytest.raises(TypeError, match="column 'odd' of x has a type that cannot be read"):
+        read(x, [0, 1])
 
 
 def test_a_null_in_an_arrow_dictionary_is_no_feature_value():

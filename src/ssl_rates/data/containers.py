@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import repeat
@@ -59,6 +59,11 @@ class Table:
         return len(self.source) if isinstance(self.source, list) else int(self.source.shape[1])
 
     @property
+    def names(self) -> list[Any]:
+        """The columns' names, or else their positions."""
+        return self.columns or list(range(self.width))
+
+    @property
     def indexed(self) -> bool:
         return not isinstance(self.index, np.ndarray)
 
@@ -71,7 +76,10 @@ class Table:
         if mask.all():
             return self
         kept, source = np.flatnonzero(mask), self.source
-        source = [series[kept] for series in source] if isinstance(source, list) else source[kept]
+        if isinstance(source, list):
+            source = [self._read(j, lambda series: series[kept]) for j in range(self.width)]
+        else:
+            source = source[kept]
         return replace(self, source=source, index=self.index[kept])
 
     def ordered(self, columns: Sequence[Any] | None) -> "Table":
@@ -87,10 +95,20 @@ class Table:
         return replace(self, source=source, columns=list(columns))
 
     def column(self, j: int) -> Column:
-        if isinstance(self.source, list):
-            return _from_series(self.source[j])
-        cells = self.source[:, j]
-        return _from_array(np.asarray(cells), np.ma.getmaskarray(cells))
+        column: Column = self._read(
+            j, _from_series if isinstance(self.source, list) else _from_array
+        )
+        return column
+
+    def _read(self, j: int, read: Callable[[Any], Any]) -> Any:
+        cells = self.source[j] if isinstance(self.source, list) else self.source[:, j]
+        try:
+            return read(cells)
+        except Exception as error:  # each library refuses a rare type with an error of its choice
+            raise TypeError(
+                f"column {self.names[j]!r} of {self.name} has a type that cannot be read "
+                f"({error!s:.120}); cast it so that each cell is one number, text or date"
+            ) from error
 
     def numbers(self) -> Array:
         """The cells as float64 rows. Any that is not a finite number is refused."""
@@ -110,9 +128,8 @@ class Table:
             cell = self.take(np.arange(len(self)) == i).column(j).values.tolist()
             raise ValueError(
                 f"{self.name} must hold finite numbers, but {self.row(i)}, column "
-                f"{self.columns[j] if self.columns else j!r} is "
-                f"{repr(cell[0]) if cell else 'missing (NaN or null)':.80}; drop the row, or "
-                "fill or encode the value"
+                f"{self.names[j]!r} is {repr(cell[0]) if cell else 'missing (NaN or null)':.80}; "
+                "drop the row, or fill or encode the value"
             )
         return np.asarray(rows)
 
@@ -160,28 +177,36 @@ def _boxed(value: Any) -> Any:
 
 
 def _sliceable(series: "nw.Series[Any]") -> "nw.Series[Any]":
-    """Arrow cannot pick rows of the string views that polars hands it, only of plain strings."""
-    text = series.implementation.is_pyarrow() and series.dtype == nw.String
-    return series.cast(nw.String) if text else series
+    """Arrow cannot pick rows of views or of run-end codes, only of the same cells laid out flat."""
+    if not series.implementation.is_pyarrow():
+        return series
+    pa, native = get_pyarrow(), series.to_native()
+    if pa.types.is_run_end_encoded(native.type):
+        flat = pa.chunked_array([native.to_pylist()], native.type.value_type)
+        series = nw.from_native(flat, series_only=True).alias(series.name)
+    return series.cast(nw.String) if series.dtype == nw.String else series
 
 
 def _from_series(series: "nw.Series[Any]") -> Column:
     # Nulls go first: they turn whole numbers into floats, and Arrow's dictionaries fill them in.
     missing = series.is_null().to_numpy()
-    if series.dtype.is_nested():
+    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such
         values = np.fromiter(series.to_list(), object)[~missing]
     else:
         values = (series[np.flatnonzero(~missing)] if missing.any() else series).to_numpy()
-    column, missing = _from_array(values, np.zeros(len(values), bool)), missing.copy()
+    column, missing = _from_array(values), missing.copy()
     missing[~missing] = column.missing
     if isinstance(series.dtype, nw.Enum):
         return Column(column.values, missing, series.dtype.categories)
     # A polars categorical declares nothing: its categories are shared by the whole process.
+    # Nor does an Arrow dictionary inside pandas, which has no `cat`.
     declares = series.dtype == nw.Categorical and not series.implementation.is_polars()
+    declares &= series.implementation.is_pyarrow() or hasattr(series.to_native(), "cat")
     return Column(column.values, missing, series.cat.get_categories().to_list() if declares else ())
 
 
-def _from_array(cells: Array, missing: Array) -> Column:
+def _from_array(cells: Array) -> Column:
+    cells, missing = np.asarray(cells), np.ma.getmaskarray(cells)
     # NumPy's text of any length can hold None, and its finest times turn into whole numbers.
     cells = cells.astype({"T": "O", "M": "M8[us]"}.get(cells.dtype.kind, cells.dtype), copy=False)
     if cells.dtype == object:
