@@ -53,14 +53,15 @@ SETS = {
         "Sacramento": partial(from_r, "modeldata", "Sacramento", "price", True),
     },
     "fresh": {
-        **{name: partial(keel, name) for name in ("texture", "marketing", "titanic")},
-        "spam7": partial(from_r, "DAAG", "spam7", "yesno"),
-        "monica": partial(from_r, "DAAG", "monica", "outcome"),
-        "stackoverflow": partial(from_r, "modeldata", "stackoverflow", "Remote"),
-        "diamond cut": partial(from_r, "ggplot2", "diamonds", "cut"),
-        "diamond price": partial(from_r, "ggplot2", "diamonds", "price", True),
-        "deliveries": partial(from_r, "modeldata", "deliveries", "time_to_delivery", True),
-        "Wages": partial(from_r, "Ecdat", "Wages", "lwage", True),
+        **{name: partial(keel, name) for name in ("optdigits", "letter", "mushroom")},
+        "taxi": partial(from_r, "modeldata", "taxi", "tip"),
+        "Chile": partial(from_r, "carData", "Chile", "vote"),
+        "email": partial(from_r, "openintro", "email", "spam"),
+        "Yogurt": partial(from_r, "Ecdat", "Yogurt", "choice"),
+        "Benefits": partial(from_r, "Ecdat", "Benefits", "ui"),
+        "hotel_rates": partial(from_r, "modeldata", "hotel_rates", "avg_price_per_room", True),
+        "BudgetFood": partial(from_r, "Ecdat", "BudgetFood", "wfood", True),
+        "CPS1988": partial(from_r, "AER", "CPS1988", "wage", True),
     },
 }
 PEERS = [
@@ -84,10 +85,14 @@ MARKETS = {"cheap": (0.01, 20), "dear": (0.5, 200)}  # an unlabeled row's price,
 
 
 def split(x, y, n, m, seed):
-    """A pilot with two labels or more of each class, and test rows. A seed's pilots nest."""
-    rng, held = np.random.default_rng(seed), min(len(y) // 3, 2000)
+    """A pilot with two labels or more of each class, and test rows, which four seeds share."""
+    order = np.random.default_rng(seed // 4).permutation(len(y))
+    (test, others), rng = (
+        np.split(order, [min(len(y) // 3, 2000)]),
+        np.random.default_rng([seed, 1]),
+    )
     while True:
-        test, rest = np.split(rng.permutation(len(y)), [held])
+        rest = rng.permutation(others)
         if y.dtype == float or y.iloc[rest[:100]].value_counts().ge(2).sum() == y.nunique():
             pilot = x.iloc[rest[:n]], y.iloc[rest[:n]], x.iloc[rest[n:][::-1][:m]]
             return pilot, (x.iloc[test], y.iloc[test])
@@ -98,7 +103,7 @@ def score(learner, classes, x, y):
     if y.dtype == float:
         return np.mean((learner.predict(x) - y) ** 2)
     proba = np.nan_to_num(learner.predict_proba(x), nan=1 / len(classes))
-    own = proba[np.arange(len(y)), pd.Index(classes).get_indexer(y)]
+    own = (proba * (y.to_numpy()[:, None] == np.asarray(classes))).sum(1)
     return -np.log(0.999 * own + 0.001 / len(classes)).mean()
 
 
@@ -138,20 +143,25 @@ def power_law(report):
     return loss[0] * fit.x[1] * (1 - 4 ** -fit.x[2])
 
 
-def measure(x, y, pilots, cached):
-    """One row for each pilot. The truths are means over twice as many, scored on test rows."""
-    seeds, rows = range(100, 100 + pilots), []
+def covers(estimate, truth):
+    low, high = estimate.confidence_interval()
+    return float(low <= truth <= high)
 
-    def truth(n, m, count=2 * pilots):
-        return np.mean([cached(stack)(x, y, n, m, seed)[0] for seed in range(100, 100 + count)])
+
+def measure(x, y, pilots, cached):
+    """One row for each pilot. The truths are means over more pilots, scored on test rows."""
+    seeds, rows = range(0, 4 * pilots, 4), []
+
+    def truth(n, m, step=2):
+        return np.mean([cached(stack)(x, y, n, m, seed)[0] for seed in range(0, 4 * pilots, step)])
 
     *rivals, rival_seconds = np.mean([cached(peers)(x, y, seed) for seed in seeds], 0)
     ours, seconds = np.mean([cached(stack)(x, y, 100, 1500, seed) for seed in seeds], 0)
     shared = {"ratio": ours / min(rivals), "real": y.dtype == float}
     if not shared["real"]:
-        shared |= {"time": seconds / rival_seconds, "above": ours - truth(100, 0, pilots)}
+        shared |= {"time": seconds / rival_seconds, "above": ours - truth(100, 0, 4)}
         shared["cut"] = 1 - truth(100, 1200) / truth(100, 0)
-    gain = truth(200, 1200) - truth(800, 1200)
+    gain = truth(200, 1200, 1) - truth(800, 1200, 4)
     for seed in seeds:
         assess, start = partial(sr.assess, rng=seed, progress=False), time.process_time()
         report = assess(*split(x, y, 200, 1200, seed)[0])
@@ -159,7 +169,11 @@ def measure(x, y, pilots, cached):
         low, high = report.gain(800).confidence_interval()
         row["error"] = abs(report.gain(800).estimate / gain - 1)
         row["power law"] = abs(power_law(report) / gain - 1)
-        row |= {"covered": float(low <= gain <= high), "width": (high - low) / abs(gain)}
+        row |= {"covered": covers(report.gain(800), gain), "width": (high - low) / abs(gain)}
+        row["loss covered"] = covers(report.expected_loss(), truth(200, 1200, 1))
+        if shared["real"] or y.nunique() < 5:
+            small = assess(*split(x, y, 40, 300, seed)[0])
+            row["small covered"] = covers(small.expected_loss(), truth(40, 300, 1))
         rows.append(row)
         if shared["real"]:
             continue
@@ -191,6 +205,8 @@ def summarize(rows):
         "Median error of a power law": rows["power law"].median(),
         "Coverage": rows.covered.mean(),
         "Median width over the gain": rows.width.median(),
+        "Coverage of the loss": rows["loss covered"].mean(),
+        "Coverage of the loss, with 40 labels": rows["small covered"].mean(),
         "'helps' where the cut is 15% or more": classes.helps[classes.cut >= 0.15].mean(),
         "'helps' where it is under 1.5%": classes.helps[classes.cut < 0.015].mean(),
     }

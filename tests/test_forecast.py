@@ -12,6 +12,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import MultinomialNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.semi_supervised import LabelSpreading
@@ -92,6 +93,41 @@ def test_the_forecast_for_least_squares_covers_its_exact_risk():
             hits.append(low < truth < high)
     assert 1 / 2 < np.median(ratios) < 2
     assert stats.binomtest(sum(hits), len(hits), 0.95, alternative="less").pvalue > 0.001
+
+
+def test_a_breakdown_at_a_quarter_of_the_labels_does_not_inflate_the_gain():
+    # With 49 features, fits to 50 labels have no bound on their loss. The risk is as above.
+    rng, gain, ratios = np.random.default_rng(0), 198 / 149 - 798 / 749, []
+    for _ in range(9):
+        x = rng.normal(size=(200, 49))
+        report = assess(x, x.sum(1) + rng.normal(size=200), learner=LinearRegression(), rng=rng)
+        ratios.append(report.gain(800).estimate / gain)
+    assert 1 / 2 < np.median(ratios) < 2
+
+
+@pytest.mark.slow
+def test_a_learner_that_repeats_noisy_labels_is_promised_next_to_nothing():
+    # One neighbor has twice the noise's variance at any size, and a training loss of 0.
+    rng, gains, lows = np.random.default_rng(0), [], []
+    for _ in range(20):
+        x, y = rng.normal(size=(200, 3)), rng.normal(size=200)
+        gain = assess(x, y, learner=KNeighborsRegressor(1), rng=rng).gain(800)
+        gains.append(gain.estimate)
+        lows.append(gain.confidence_interval().low)
+    assert np.median(gains) < 0.1 * 2
+    assert np.median(lows) < 0.01 * 2
+
+
+@pytest.mark.slow
+def test_the_loss_is_covered_with_forty_labels_and_skewed_noise():
+    # Least squares has the risk above for any noise of variance 1, here an exponential one.
+    rng, hits = np.random.default_rng(0), 0
+    for _ in range(150):
+        x = rng.normal(size=(40, 3))
+        y = x.sum(1) + rng.exponential(size=40)
+        low, high = assess(x, y, learner=LinearRegression()).expected_loss().confidence_interval()
+        hits += low < (1 + 1 / 40) * 38 / 35 < high
+    assert stats.binomtest(hits, 150, 0.95, alternative="less").pvalue > 0.001
 
 
 def test_verdict_rate_and_plan_agree_where_unlabeled_rows_help(helped):

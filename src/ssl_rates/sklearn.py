@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .data.containers import Table, read_beside, read_table, read_weights
-from .data.labels import Labels, one_class_only, read_labels
+from .data.labels import Labels, read_labels
 from .families.gaussian_mixture import GaussianMixture
 from .learners.maximum_likelihood import MaximumLikelihood
 from .models.model import Model
@@ -42,21 +42,16 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Labels, Array]:
         """The rows of positive weight and their labels, and the weights of all rows."""
-        column_or_1d(np.asarray(y, dtype=object), warn=True)  # for scikit-learn's own messages
+        _check_target(y)
         table = read_table("X", X)
         weight, _ = read_weights(sample_weight, table, read_table("x_unlabeled", None))
         y, table = read_beside("y", y, table).take(weight > 0), table.take(weight > 0)
         return table, read_labels(y, table, self.unlabeled), weight
 
     def _count_classes(self, labels: Labels) -> int:
-        labels.refuse_ambiguous(self.unlabeled)
-        found = np.array(labels.sorted())
+        found = np.array(labels.classes(self.unlabeled))
         assert_all_finite(found, input_name="y")
         check_classification_targets(found[labels.encode(found)])
-        if not len(found):
-            raise ValueError("y must hold labels of two or more classes, but it holds no class")
-        if len(found) == 1:
-            raise one_class_only(found.tolist()[0], self.unlabeled)
         return len(found)
 
     def predict(self, X: Any) -> Array:
@@ -121,7 +116,6 @@ class SemiSupervisedClassifier(_Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from all rows of `X`, each of which counts `sample_weight` times."""
-        _require_target(y)
         validate_data(self, X, ensure_all_finite=False, ensure_min_samples=2)
         table, labels, weight = self._read(X, y, sample_weight)
         x, y, weight, self._names = table.numbers(), labels.table, weight[weight > 0], table.columns
@@ -142,15 +136,12 @@ class SemiSupervisedClassifier(_Classifier):
         self.unlabeled_weight_ = learner.unlabeled_weight_
         return self
 
-    def _features(self, X: Any) -> Array:
-        check_is_fitted(self, "classes_")
-        validate_data(self, X, ensure_all_finite=False, reset=False)
-        return read_table("X", X).ordered(self._names).numbers()[:, self.support_]
-
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`, for each row."""
-        x = self._features(X)
-        return self.learner_.predict_proba(x)[:, self._order]
+        check_is_fitted(self, "classes_")
+        validate_data(self, X, ensure_all_finite=False, reset=False)
+        table = read_table("X", X).aligned(self._names, len(self.support_))
+        return self.learner_.predict_proba(table.numbers()[:, self.support_])[:, self._order]
 
 
 class _Stacked(BaseEstimator):  # type: ignore[misc]
@@ -198,7 +189,6 @@ class StackedClassifier(_Stacked, _Classifier):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learn from all rows of `X`. Those with one value in `groups` are held out together."""
-        _require_target(y)
         table = self._table(X, reset=True)
         self._count_classes(self._read(X, y, None)[1])
         self._learn(table, y, "classification", unlabeled=self.unlabeled, groups=groups)
@@ -219,10 +209,8 @@ class StackedRegressor(RegressorMixin, _Stacked):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learn from all rows of `X`. Those with one value in `groups` are held out together."""
-        _require_target(y)
-        table = self._table(X, reset=True)
-        column_or_1d(np.asarray(y, dtype=object), warn=True)
-        return self._learn(table, y, "regression", groups=groups)
+        _check_target(y)
+        return self._learn(self._table(X, reset=True), y, "regression", groups=groups)
 
     def predict(self, X: Any) -> Array:
         """Return the mean of each row's label."""
@@ -237,9 +225,9 @@ class StackedRegressor(RegressorMixin, _Stacked):  # type: ignore[misc]
         return float(r2_score(labels.encode(None), predicted, sample_weight=weight))
 
 
-def _require_target(y: Any) -> None:
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None")
+def _check_target(y: Any) -> None:
+    """Refuse a missing or misshapen `y` in scikit-learn's own words."""
+    column_or_1d(np.asarray(y, dtype=object), warn=True)
 
 
 def _seed(random_state: Any) -> int:

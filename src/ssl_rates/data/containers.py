@@ -82,17 +82,22 @@ class Table:
             source = source[kept]
         return replace(self, source=source, index=self.index[kept])
 
-    def ordered(self, columns: Sequence[Any] | None) -> "Table":
-        """The table with its columns in the order of `columns`, if both have names."""
-        if self.columns is None or columns is None or self.columns == list(columns):
-            return self
-        if set(self.columns) != set(columns):
+    def aligned(self, columns: Sequence[Any] | None, width: int) -> "Table":
+        """The table with `width` columns, in the order of `columns` if both have names."""
+        if self.columns and columns and self.columns != list(columns):
+            if set(self.columns) != set(columns):
+                raise ValueError(
+                    f"{self.name} has the columns {self.columns}, but the fit has {list(columns)}; "
+                    "select or rename them to match"
+                )
+            source = [self.source[self.columns.index(column)] for column in columns]
+            return replace(self, source=source, columns=list(columns))
+        if len(self) and self.width != width:
             raise ValueError(
-                f"{self.name} has the columns {self.columns}, but the fit has {list(columns)}; "
-                "select or rename them to match"
+                f"{self.name} must have one row for each example and {width} feature column(s), in "
+                f"rows of equal length, but it has {len(self)} row(s) of {self.width}"
             )
-        source = [self.source[self.columns.index(column)] for column in columns]
-        return replace(self, source=source, columns=list(columns))
+        return self
 
     def column(self, j: int) -> Column:
         column: Column = self._read(
@@ -281,7 +286,8 @@ def repeated_rows(x: Table, rows: Array, pool: Table, pool_rows: Array) -> Array
     # Equal rows have equal first cells, and that is quicker to rule out.
     if not (n and len(pool) and np.isin(pool_rows[:, 0], rows[:, 0]).any()):
         return none
-    ids = _identities(np.vstack([rows, pool_rows]))
+    whole = np.ascontiguousarray(np.vstack([rows, pool_rows]) + 0.0)  # −0.0 + 0.0 is 0.0
+    ids = np.unique(whole.view(f"V{whole[0].nbytes}")[:, 0], return_inverse=True)[1]
     mine, theirs = (np.bincount(part, minlength=ids.max() + 1) for part in (ids[:n], ids[n:]))
 
     if x.indexed and pool.indexed and x.index.is_unique:
@@ -300,9 +306,3 @@ def repeated_rows(x: Table, rows: Array, pool: Table, pool_rows: Array) -> Array
     order = np.argsort(ids[n:], kind="stable")
     copy_number = np.argsort(order) - (theirs.cumsum() - theirs)[ids[n:]]
     return np.asarray(copy_number < mine[ids[n:]])
-
-
-def _identities(rows: Array) -> Array:
-    """A number for each row, which equal rows share."""
-    whole = np.ascontiguousarray(rows + 0.0).view(f"V{rows[0].nbytes}")  # −0.0 + 0.0 is 0.0
-    return np.asarray(np.unique(whole[:, 0], return_inverse=True)[1])

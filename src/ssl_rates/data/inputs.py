@@ -32,13 +32,7 @@ class Schema:
         table, width = read_table(name, x), self.model.n_features
         if not len(table):
             return np.empty((0, width))
-        table = table.ordered(self.columns)
-        if table.width != width:
-            raise ValueError(
-                f"{name} must have one row for each example and {width} feature column(s), in "
-                f"rows of equal length, but it has {len(table)} row(s) of {table.width}"
-            )
-        rows = table.numbers()
+        rows = table.aligned(self.columns, width).numbers()
         _check_support(self.model, table, rows)
         return rows
 
@@ -122,23 +116,6 @@ def read_seen(view: Family, table: Table, labels: Array, schema: Schema) -> Rows
             )
     _check_support(view, table, x, y)
     return Rows.of(x, y)
-
-
-def read_classes(x: Table, y: Any, unlabeled: Any = None) -> list[Any]:
-    """The classes of a training set that comes without a model, sorted: two or more."""
-    labels = read_labels(y, x, unlabeled)
-    labels.refuse_ambiguous(unlabeled)
-    classes, count = labels.sorted(), labels.known.sum()
-    if not classes:
-        raise ValueError("y must hold labels of two or more classes, but it holds none")
-    if len(classes) == 1:
-        raise one_class_only(classes[0], unlabeled)
-    if len(classes) > max(2, count // 2):
-        raise ValueError(
-            f"y holds {len(classes)} different labels in {count} labeled rows, too many to be "
-            "classes; label more rows or, for a real label, pass task='regression'"
-        )
-    return classes
 
 
 def require_labels(data: Data, schema: Schema, *, spare: int = 0) -> None:

@@ -46,6 +46,16 @@ class Labels:
                 "; use one kind, and name any that marks an unlabeled row in unlabeled="
             ) from None
 
+    def classes(self, unlabeled: Any) -> list[Any]:
+        """The classes of a training set that comes without a model, sorted: two or more."""
+        self.refuse_ambiguous(unlabeled)
+        found = self.sorted()
+        if not found:
+            raise ValueError("y must hold labels of two or more classes, but it holds no class")
+        if len(found) == 1:
+            raise one_class_only(found[0], unlabeled)
+        return found
+
     def encode(self, classes: Array | None) -> Array:
         """The known labels as places among `classes`, or as real numbers if there are none."""
         if classes is None:
@@ -125,12 +135,11 @@ def check_markers(unlabeled: Any, classes: Sequence[Any]) -> None:
 def one_class_only(label: Any, unlabeled: Any, others: Sequence[Any] = ()) -> ValueError:
     """The refusal of labels that all name one class."""
     marked = f". If unlabeled={unlabeled!r} hides a class, pass unlabeled=()"
+    marked *= bool(_markers(unlabeled))
     return ValueError(
         f"y holds labels of one class only, {label!r}, and no labeled row of "
         f"{others or 'any other'}; label rows of two or more classes or, if only positives ever "
-        "get a label, describe them with NoisyLabels(confusion, labels=(None, 1))"
-        + marked
-        * bool(_markers(unlabeled))
+        f"get a label, describe them with NoisyLabels(confusion, labels=(None, 1)){marked}"
     )
 
 

@@ -91,13 +91,9 @@ def assess(
     True
     """
     if model is not None:
-        others = {
-            "learner": learner,
-            "task": task,
-            "groups": groups,
-            "semi_supervised": semi_supervised,
-        }
-        if stray := [name for name, value in others.items() if value is not None]:
+        names = "learner", "task", "groups", "semi_supervised"
+        others = zip(names, (learner, task, groups, semi_supervised), strict=True)
+        if stray := [name for name, value in others if value is not None]:
             raise ValueError(
                 f"{stray[0]}= does not go with model=; to use it, give the model as "
                 "learner=MaximumLikelihood(model)"
@@ -183,7 +179,7 @@ def _remarks(
         and loss.name == "log",
         "It knows the classes by their places in sorted order, from 0.": coded,
     }
-    name = f"Learner: {candidate.name if outside else fitted}."
+    name = f"Learner: {getattr(candidate, 'name', fitted)}."
     return [name, *(sentence for sentence, holds in sentences.items() if holds)]
 
 
@@ -197,8 +193,5 @@ def _scale(sample: Sample, loss: Loss, now: float) -> str:
 
 def _points(trials: Trials) -> list[Array]:
     """For each arm that was measured at every level: sizes, held-out losses and their errors."""
-    rows = np.array([trials.rows(trials.losses, level) for level in range(3)])
-    sizes, errors = [trials.size(level) for level in range(3)], rows.std(2) / rows.shape[2] ** 0.5
-    return [
-        np.array([sizes, rows[:, k].mean(1), errors[:, k]]) for k in range(1 + trials.pool.all())
-    ]
+    rows = trials.by_row(trials.test)[:, : 1 + trials.pool.all()].swapaxes(0, 1)
+    return [np.array([trials.sizes, arm.mean(1), arm.std(1) / arm.shape[1] ** 0.5]) for arm in rows]

@@ -1,7 +1,8 @@
 """`Assessment`: what `assess` found, in words, in a table, in a figure and as a plan."""
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ..display.assessment import plot_learning_curves
 from ..display.tables import Prose, columns
 from ..numerics.arrays import Array
 from .curve import Curve, Estimate, totals
+from .model_report import Verdict
 from .purchase import Plan, choose
 from .request import Request
 
@@ -38,9 +40,9 @@ class Assessment(Prose):
     learner: Any
     _curve: Curve
     _loss: str
-    _read: list[str] = field(default_factory=list)
-    _remarks: list[str] = field(default_factory=list)
-    _points: list[Array] = field(default_factory=list)  # sizes, losses and errors, for each arm
+    _read: Sequence[str] = ()
+    _remarks: Sequence[str] = ()
+    _points: Sequence[Array] = ()  # sizes, losses and errors, for each arm
     _doubt: str = ""  # why the curve cannot show harm, if it cannot
     _trial_m: int = 0  # unlabeled rows to judge, where the pilot has too few of its own
 
@@ -81,7 +83,7 @@ class Assessment(Prose):
         return replace(self._curve, m=self._trial_m or self.m).gain(self.n, 0)
 
     @property
-    def verdict(self) -> Literal["helps", "hurts", "undecided"]:
+    def verdict(self) -> Verdict:
         """Whether the unlabeled rows lower the loss or raise it, all over the 95% interval."""
         low, high = self._harm.confidence_interval()
         return "helps" if high < 0 else "hurts" if low > 0 and not self._doubt else "undecided"
@@ -109,7 +111,7 @@ class Assessment(Prose):
         `max_unlabeled`, and `n` and `m`, the rows owned, which are the pilot's by default.
         """
         if stray := options.keys() & {"target", "extra", "extra_cost", "max_extra", "calibrate"}:
-            self._needs_model(f"{stray.pop()}=", ", or aim at an absolute loss with target_loss=")
+            self._needs_model(f"{stray.pop()}=")
         options = {"label_cost": label_cost, "n": self.n, "m": self.m} | options
         request = Request.of(target=target_loss, target_name="target_loss", **options)
         best = choose(self._curve.best, request, loss=self._loss, measure="held-out loss")
@@ -129,65 +131,47 @@ class Assessment(Prose):
         n, m = np.geomspace(self.n / 4.5, _FAR * self.n, 80), self._trial_m or self.m
         arms = {"labels alone": 0} | ({f"with {m:,} unlabeled rows": m} if self._uses(m) else {})
         losses = {name: self._curve.loss(n, rows) for name, rows in arms.items()}
-        curves = {
-            name: np.array([e.estimate, *e.confidence_interval()]) for name, e in losses.items()
-        }
-        return plot_learning_curves(
-            n, curves, self._points, self.n, self._measure, self._title(), ax
-        )
+        curves = {name: (e.estimate, *e.confidence_interval()) for name, e in losses.items()}
+        labels = {"ylabel": f"{self._measure}, with a 95% band", "title": self._title()}
+        return plot_learning_curves(n, curves, self._points, self.n, ax, **labels)
 
     def _uses(self, m: int) -> bool:
         return any(self._curve.gain(self.n, np.array([0, m])).confidence_interval()[0])
 
-    def forecast(self, n: Any = None, m: Any = None) -> Any:
-        """The theory's excess risk, which needs a model."""
-        self._needs_model("forecast", ", or use expected_loss")
+    def _needs_model(self, name: str = "each of forecast, passed and p_values") -> NoReturn:
+        raise NoModelError(
+            f"{name} needs a parametric model; give assess a model=, or use this report's "
+            "expected_loss, and target_loss= in a plan"
+        )
 
-    @property
-    def passed(self) -> Any:
-        """Whether the model passed its tests, which needs a model."""
-        self._needs_model("passed")
-
-    @property
-    def p_values(self) -> Any:
-        """Those tests' p-values, which need a model."""
-        self._needs_model("p_values")
-
-    def _needs_model(self, name: str, other: str = "") -> NoReturn:
-        raise NoModelError(f"{name} needs a parametric model; give assess a model={other}")
+    forecast = passed = p_values = property(_needs_model, doc="These need a parametric model.")
 
     @property
     def _measure(self) -> str:
-        return _MEASURES.get(self._loss, f"{self._loss} loss")
+        return _MEASURES[self._loss]
 
     def to_dict(self) -> dict[str, list[Any]]:
         n, m, more = self.n, self.m, self._trial_m or 3 * self.m
         cases = {"now": (n, m), "2 × labels": (2 * n, m), "4 × labels": (4 * n, m)}
         if self._uses(m + more):
             cases |= {"more unlabeled": (n, m + more), "more of both": (4 * n, m + more)}
-        owned = np.array(list(cases.values())).T
-        loss = self.expected_loss(*owned)
+        n, m = np.array(list(cases.values())).T
+        loss, gain = self.expected_loss(n, m), self.gain(n, m).estimate
         low, high = loss.confidence_interval()
-        gain = self.gain(*owned).estimate
-        return columns(
-            case=list(cases),
-            n=owned[0],
-            m=owned[1],
-            loss=loss.estimate,
-            low=low,
-            high=high,
-            gain=gain,
-        )
+        return columns(case=[*cases], n=n, m=m, loss=loss.estimate, low=low, high=high, gain=gain)
 
     def _cells(self) -> list[list[str]]:
         header = ["", "labeled", "unlabeled", self._measure, "95% from", "to", "gain"]
-        return [header, *([*map(shown, row.values())] for row in self)]
+        rows = list(self)
+        for row in rows:  # a gain that the loss's three digits cannot show is none
+            row["gain"] = row["gain"] if abs(row["gain"]) > row["loss"] / 1000 else 0.0
+        return [header, *([*map(shown, row.values())] for row in rows)]
 
     def _title(self) -> str:
         return f"Unlabeled rows: {self.verdict}"
 
     def _preface(self) -> list[str]:
-        return self._read
+        return list(self._read)
 
     def _notes(self) -> list[str]:
         rate = self.exchange_rate

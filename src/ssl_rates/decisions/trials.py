@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy.special import chdtrc
@@ -13,6 +14,10 @@ from ..numerics.parallel import Map, progress_bar
 from ..tables.candidates import Candidate
 from ..tables.pilot import Sample, folds
 
+Shares: TypeAlias = tuple[tuple[int, int], ...]
+"""For each level, the number of folds that a fit learns from, and the number in all."""
+
+_SHARES, _LARGER = ((4, 5), (1, 2), (1, 4)), ((4, 5), (2, 3), (2, 4))
 _PROBES = 400  # unlabeled rows that are predicted, to compare them with the labeled ones
 _PLENTY = 400  # labeled rows, past which one round of splits is precise enough
 
@@ -31,8 +36,8 @@ class Trials:
         The unlabeled rows that the fit's second arm has. If 0, that arm is the first again.
     losses : (2, fits, rows)
         Each row's loss, with labels alone and then with the unlabeled rows.
-    regrets : (2, fits, rows)
-        What the fit would lose on the row, if the fits of level 0 that held it out were the truth.
+    worst : float
+        The loss on a row so rare that the pilot may have none like it.
     hidden : bool
         Whether hidden labels stood in for unlabeled rows, which the pilot has too few of.
     alike : float
@@ -44,22 +49,19 @@ class Trials:
     test: Array
     pool: Array
     losses: Array
-    regrets: Array
+    worst: float
     hidden: bool
     alike: float
 
-    def size(self, level: int) -> float:
-        """The mean number of labels in the fits of a level."""
-        return float(self.train[self.level == level].sum(1).mean())
+    @property
+    def sizes(self) -> Array:
+        """The mean number of labels in the fits of each level."""
+        return np.bincount(self.level, self.train.sum(1)) / np.bincount(self.level)
 
-    def rows(self, values: Array, level: int, *, seen: bool = False) -> Array:
-        """Each row's mean of `values` over the fits of a level that held it out, or that saw it."""
-        mask = (self.train if seen else self.test) & (self.level == level)[:, None]
-        return np.asarray((values * mask).sum(-2) / mask.sum(0))
-
-
-class LearnerError(ValueError):
-    """The learner cannot be fitted to some part of the pilot."""
+    def by_row(self, mask: Array) -> Array:
+        """Each row's mean loss over the fits that `mask` marks for it, as (levels, arms, rows)."""
+        marked = mask & (self.level == np.arange(3)[:, None])[:, None, :, None]
+        return np.asarray((self.losses * marked).sum(2) / marked.sum(2))
 
 
 def run_trials(
@@ -69,34 +71,16 @@ def run_trials(
     rng: np.random.Generator,
     spread: Map,
     progress: bool | None,
+    shares: Shares = _SHARES,
 ) -> Trials:
     """Fit `candidate` to each split, with and without the unlabeled rows, on the same seeds."""
-    attempt = partial(_run, candidate, sample, loss, rng, spread, progress)
-    try:
-        return attempt([(4, 5), (1, 2), (1, 4)])
-    except LearnerError:  # as when a quarter of the labels lacks a rare class
-        return attempt([(4, 5), (2, 3), (2, 4)])
-
-
-def _run(
-    candidate: Candidate,
-    sample: Sample,
-    loss: Loss,
-    rng: np.random.Generator,
-    spread: Map,
-    progress: bool | None,
-    shares: list[tuple[int, int]],
-) -> Trials:
-    """Each level's share is the number of folds that a fit learns from, and the number in all."""
     n, m = len(sample.y), len(sample.cells) - len(sample.y)
     hidden, rounds = candidate.semi_supervised and m < n / 2, 1 + (n <= _PLENTY)
     splits = []
-    for level, repeats in enumerate([rounds, rounds, 3 if hidden else 1]):
-        used, count = shares[level]
-        for _ in range(repeats):
+    for level, (used, count) in enumerate(shares):
+        for _ in range(rounds if level < 2 else 3 if hidden else 1):
             fold = folds(sample.y, sample.groups, count, rng)
-            for k in range(count):
-                turn = (fold + k) % count
+            for turn in (fold + np.arange(count)[:, None]) % count:
                 train = turn * used % count < used  # evenly spaced, as each class's rows are
                 splits.append((level, train, turn == 1 if hidden else ~train))
     levels, trains, tests = map(np.array, zip(*splits, strict=True))
@@ -107,10 +91,15 @@ def _run(
     tasks = [(k, asked[:0]) for k in range(len(splits))] + [(k, pools[k]) for k in paired]
     items = [(np.flatnonzero(trains[k]), pool, asked, seeds[k]) for k, pool in tasks]
     results = []
-    with progress_bar(progress, len(items), "assess") as advance:
-        for result in spread(partial(_attempt, candidate), items):
-            results.append(result)
-            advance(1)
+    try:
+        with progress_bar(progress, len(items), "assess") as advance:
+            for result in spread(partial(_attempt, candidate), items):
+                results.append(result)
+                advance(1)
+    except ValueError:  # as when a quarter of the labels lacks a rare class
+        if shares == _LARGER:
+            raise
+        return run_trials(candidate, sample, loss, rng, spread, progress, _LARGER)
     laws = np.array([results[: len(splits)]] * 2)
     laws[1, paired] = np.reshape(results[len(splits) :], laws[1, paired].shape)
     pool = np.zeros(len(splits))
@@ -119,10 +108,10 @@ def _run(
     laws = laws.reshape(2, len(splits), len(asked), -1)
     owner = np.r_[tests[:5].argmax(0), np.arange(len(asked) - n) % 5]
     alike = _alike(sample, laws[0, owner, asked])
-    laws, held = laws[:, :, :n], tests & (levels == 0)[:, None]
-    reference = np.einsum("fr,afrk->ark", held / rounds, laws)[:, None]
-    losses, regrets = (regret(loss, truth, laws) for truth in (sample.targets(), reference))
-    return Trials(levels, trains, tests, pool, losses, regrets, hidden, alike)
+    losses = regret(loss, sample.targets(), laws[:, :, :n])
+    # An error rate's worst is known. A squared error has no bound, and passes the largest seen.
+    worst = losses[1, levels == 0].max() * (1 if sample.classes else 2) if loss.smooth else 1.0
+    return Trials(levels, trains, tests, pool, losses, worst, hidden, alike)
 
 
 def _attempt(candidate: Callable[..., Array], task: tuple[Array, Array, Array, int]) -> Array:
@@ -131,7 +120,7 @@ def _attempt(candidate: Callable[..., Array], task: tuple[Array, Array, Array, i
         if not np.isfinite(found).all():
             raise ValueError("its predictions are not all finite")
     except ValueError as error:
-        raise LearnerError(
+        raise ValueError(
             f"assess fits the learner to parts of the pilot, and it failed on {len(task[0])} "
             f"labeled and {len(task[1])} unlabeled rows: {error}"
         ) from error
@@ -159,7 +148,7 @@ def _alike(sample: Sample, predictions: Array) -> float:
         place[np.isnan(column)] = 7
         counts = np.array([np.bincount(part, minlength=8) for part in (place[:n], place[n:])])
         expected = np.outer(counts.sum(1), counts.sum(0)) / len(column)
-        kept = expected.min(0) >= 5
+        kept = expected.min(0) >= 5  # the usual least count for the χ² law
         if kept.sum() > 1:
             statistic = (np.square(counts - expected) / expected)[:, kept].sum()
             # Related rows tell no more than one of them would, at worst.

@@ -1,5 +1,6 @@
-"""The figure of an assessment: what the theory forecasts, beside what held-out labels show."""
+"""The figures of an assessment: what is forecast, beside what held-out labels show."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..numerics.arrays import Array
@@ -47,12 +48,11 @@ def plot_assessment(
 
 def plot_learning_curves(
     n: Array,
-    curves: dict[str, Array],
-    points: list[Array],
+    curves: Mapping[str, Sequence[Array]],
+    points: Sequence[Array],
     own: int,
-    measure: str,
-    title: str,
-    ax: "Axes | None" = None,
+    ax: "Axes | None",
+    **labels: str,
 ) -> "Axes":
     """Draw each of the `curves`, which holds a loss at `n` labels and the two ends of its band.
 
@@ -70,8 +70,8 @@ def plot_learning_curves(
     ticks = [round(own * 2.0**k) for k in range(-2, 4)]
     ax.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     ax.minorticks_off()
-    ax.set(xlabel="labeled rows", ylabel=f"{literal(measure)}, with a 95% band", title=title)
+    ax.set(xlabel="labeled rows", **labels)
     top = max(max(loss[0], high[n >= own][0]) for loss, _, high in curves.values())
     ax.set(xlim=(n[0], n[-1]), ylim=(0, 1.25 * max(top, *(p[1].max() for p in points), 1e-9)))
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="upper right")
     return ax

@@ -1,12 +1,14 @@
 """The learner under assessment, behind one face: the stack, or a user's own.
 
 A candidate is called with the numbers of the rows to learn from, with and without labels, and of
-those to predict, all as in `Pilot.sample`. It returns what `Stack.predict` does.
+those to predict, all as in `Pilot.sample`. It returns what `Stack.predict` does. `fitted` gives the
+learner for the whole pilot, and `most` is the number of unlabeled rows past which it uses none.
 """
 
 import copy
 import inspect
 import warnings
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -25,7 +27,7 @@ UNIFORM = 1e-3
 class Stacked:
     """`StackedLearner`, on cells that are read once."""
 
-    name, most = "StackedLearner", POOL
+    most = POOL
 
     def __init__(self, pilot: Pilot, semi_supervised: bool | None) -> None:
         check_pilot(pilot)
@@ -37,9 +39,10 @@ class Stacked:
         return stack.predict(self.sample.cells[asked])
 
     def fitted(self, pilot: Pilot, seed: int) -> Any:
-        labeled, unlabeled = np.split(np.arange(len(self.sample.cells)), [len(self.sample.y)])
-        sample = self.sample if self.semi_supervised else self.sample.take(labeled, unlabeled[:0])
-        return StackedLearner(rng=seed).fit_sample(pilot, sample, np.random.default_rng(seed))
+        if not self.semi_supervised:
+            labeled = np.arange(len(pilot.labeled))
+            pilot = replace(pilot, sample=self.sample.take(labeled, labeled[:0]))
+        return StackedLearner(rng=seed).fit_pilot(pilot, np.random.default_rng(seed))
 
 
 class Outside:
@@ -91,9 +94,9 @@ class Outside:
     def _fit(self, rows: Any, labeled: Array, unlabeled: Array, seed: int) -> Any:
         learner = _fresh(self.learner, seed)
         y = self.y[labeled] if self.names is None else self.names[self.y[labeled]]
-        options: dict[str, Any] = (
-            {"unlabeled": ()} if self.ours and "unlabeled" in self.options else {}
-        )
+        options: dict[str, Any] = {}
+        if self.ours and "unlabeled" in self.options:
+            options["unlabeled"] = ()
         if self.marks and len(unlabeled):
             marker = np.nan if self.names is None else None if self.ours else -1
             labeled, y = np.r_[labeled, unlabeled], np.r_[y, np.full(len(unlabeled), marker)]
@@ -116,9 +119,8 @@ def task_of(learner: Any) -> Task:
     if isinstance(learner, StackedLearner):
         return learner.task
     kind = hasattr(learner, "__sklearn_tags__") and learner.__sklearn_tags__().estimator_type
-    return (
-        "classification" if kind == "classifier" else "regression" if kind == "regressor" else None
-    )
+    tasks: dict[Any, Task] = {"classifier": "classification", "regressor": "regression"}
+    return tasks.get(kind)
 
 
 def _fresh(learner: Any, seed: int) -> Any:

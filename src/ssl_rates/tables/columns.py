@@ -37,41 +37,29 @@ class Columns:
     @classmethod
     def of(cls, tables: Sequence[Table]) -> "Columns":
         """Judge the columns by all rows of `tables`, whose columns are in one order."""
-        names, width = tables[0].columns, tables[0].width
         levels: dict[int, list[str] | None] = {}
         left_out, originals = {}, dict[bytes, Any]()
-        for j, name in enumerate(names or range(width)):
+        for j, name in enumerate(tables[0].names):
             parts = [_read(table, j) for table in tables]
             found, reason = _judge(name, parts, bool(tables[0].column(j).categories))
             if not reason:
-                cells = [
-                    _cells(name, t, part, found) for t, part in zip(tables, parts, strict=True)
-                ]
+                cells = [_cells(name, t.name, parts[i], found) for i, t in enumerate(tables)]
                 original = originals.setdefault(_signature(np.concatenate(cells), found), name)
                 reason = "" if original == name else f"a copy of {original!r}"
             if reason:
                 left_out[name] = reason
             else:
                 levels[j] = found
-        return cls(names, width, levels, left_out)
+        return cls(tables[0].columns, tables[0].width, levels, left_out)
 
     def cells(self, table: Table) -> Array:
         """The columns in use as floats: a number or a category's place, or NaN if missing."""
         result = np.empty((len(table), len(self.levels)))
         if len(table):
-            table = aligned(table, self.names, self.width)
+            table = table.aligned(self.names, self.width)
             for i, (j, levels) in enumerate(self.levels.items()):
-                name = self.names[j] if self.names else j
-                result[:, i] = _cells(name, table, _read(table, j), levels)
+                result[:, i] = _cells(table.names[j], table.name, _read(table, j), levels)
         return result
-
-
-def aligned(table: Table, names: list[Any] | None, width: int) -> Table:
-    """`table`, with the columns of x in their order."""
-    table = table.ordered(names)
-    if table.width != width:
-        raise ValueError(f"{table.name} has {table.width} column(s), but x has {width}")
-    return table
 
 
 def _read(table: Table, j: int) -> Column:
@@ -91,9 +79,8 @@ def _read(table: Table, j: int) -> Column:
         lost = np.isnan(values)
         if len(infinite := np.flatnonzero(~missing)[np.isinf(values)]):
             raise ValueError(
-                f"{table.row(infinite[0])} of {table.name}, column "
-                f"{table.columns[j] if table.columns else j!r}, is infinite; give it a finite "
-                "value, or NaN if it is missing"
+                f"{table.row(infinite[0])} of {table.name}, column {table.names[j]!r}, is "
+                "infinite; give it a finite value, or NaN if it is missing"
             )
     missing[~missing] = lost
     return Column(values[~lost], missing)
@@ -158,7 +145,7 @@ def _counts_rows(values: Array) -> bool:
     return bool(even or neighbors > _RUN + 10 * ties)
 
 
-def _cells(name: Any, table: Table, column: Column, levels: list[str] | None) -> Array:
+def _cells(name: Any, where: str, column: Column, levels: list[str] | None) -> Array:
     """One column of `Columns.cells`. Categories that are rare or new share the place −1."""
     values, result = column.values, np.full(len(column.missing), np.nan)
     if levels is not None:
@@ -167,7 +154,7 @@ def _cells(name: Any, table: Table, column: Column, levels: list[str] | None) ->
     elif values.dtype == object and len(values):
         odd = next((text for text in values if not _NUMBER.fullmatch(text)), values[0])
         raise ValueError(
-            f"column {name!r} holds numbers, but in {table.name} it has the text {odd!r}; convert "
+            f"column {name!r} holds numbers, but in {where} it has the text {odd!r}; convert "
             "it to numbers, with NaN where one is missing"
         )
     result[~column.missing] = values

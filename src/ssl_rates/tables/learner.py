@@ -9,7 +9,7 @@ from ..data.inputs import all_labels
 from ..numerics.arrays import Array, Seed, quiet
 from ..numerics.checks import generator
 from .columns import AS_TEXT
-from .pilot import Pilot, Sample, Task, read_pilot
+from .pilot import Pilot, Task, read_pilot
 from .stack import Numbers, Stack
 
 _MOST_LABELS = 20_000  # the search for neighbors is quadratic in the rows
@@ -59,15 +59,14 @@ class StackedLearner:
         """
         vars(self).pop("_stack", None)
         rng = generator(self.rng)
-        pilot = read_pilot(x, y, x_unlabeled, self.task, unlabeled, groups, rng)
-        check_pilot(pilot)
-        return self.fit_sample(pilot, pilot.sample, rng)
+        return self.fit_pilot(read_pilot(x, y, x_unlabeled, self.task, unlabeled, groups, rng), rng)
 
     @quiet
-    def fit_sample(self, pilot: Pilot, sample: Sample, rng: np.random.Generator) -> Self:
-        """`fit`, for rows of a table that has been read already."""
+    def fit_pilot(self, pilot: Pilot, rng: np.random.Generator) -> Self:
+        """`fit`, for a table that has been read already."""
+        check_pilot(pilot)
         self._columns, self._classes = pilot.columns, pilot.classes
-        self._stack = stack = Stack(sample, rng)
+        self._stack = stack = Stack(pilot.sample, rng)
         names = stack.names + [f"{name}, on the log scale" for name in stack.names]
         shares = stack.blend.weights / stack.blend.weights.sum()
         self.weights_ = {names[i]: float(shares[i]) for i in np.argsort(-shares) if shares[i]}

@@ -70,17 +70,9 @@ def _linear(a: Array, b: Array, weights: Array) -> Array:
     return np.asarray((a * weights) @ b.T)
 
 
-def _squares(a: Array, b: Array, weights: Array) -> Array:
-    sums = (a**2 @ weights)[:, None] + b**2 @ weights
-    return np.asarray(np.maximum(sums - 2 * _linear(a, b, weights), 0))
-
-
 def _smooth(a: Array, b: Array, weights: Array) -> Array:
-    return np.asarray(np.exp(-_squares(a, b, weights)))
-
-
-def _rough(a: Array, b: Array, weights: Array) -> Array:
-    return np.asarray(np.exp(-np.sqrt(_squares(a, b, weights) + 1e-8)))
+    sums = (a**2 @ weights)[:, None] + b**2 @ weights
+    return np.asarray(np.exp(np.minimum(2 * _linear(a, b, weights) - sums, 0)))
 
 
 def _boxes(a: Array, b: Array, weights: Array) -> Array:
@@ -116,26 +108,26 @@ def _slopes(z: Array, y: Array) -> Array:
 
 
 # The view, what weighs its columns, the kernel, the weights' total, and the noise's variance.
+# They span the usual ranges and are not searched: the stack's weights do the choosing.
 _RIDGES: dict[str, tuple[str, Relevance | None, Kernel, float, float]] = {
     "least squares": ("values", None, _linear, 1, 0.001),
-    "linear": ("values", None, _linear, 1, 0.1),
     "linear on ranks": ("ranks", None, _linear, 1, 1),
     "linear on correlated columns": ("values", _correlations, _linear, 1, 1),
     "wide kernel": ("values", None, _smooth, 0.1, 0.02),
     "kernel on ranks": ("ranks", None, _smooth, 0.6, 0.1),
     "narrow kernel": ("values", None, _smooth, 4, 0.2),
-    "rough kernel": ("values", None, _rough, 0.25, 0.02),
-    "kernel on correlated columns": ("values", _correlations, _smooth, 0.5, 0.1),
-    "rough kernel on chosen columns": ("values", _slopes, _rough, 0.25, 0.02),
+    "kernel on chosen columns": ("values", _slopes, _smooth, 0.2, 0.02),
+    "tree-like kernel on correlated columns": ("ranks", _correlations, _boxes, 0.5, 0.3),
     "tree-like kernel on chosen columns": ("ranks", _slopes, _boxes, 0.4, 0.03),
     "neighbor graph": ("walk", None, _linear, 1, 0.1),
     "clusters": ("clusters", None, _linear, 1, 0.3),
 }
 _DISCRIMINANTS: dict[str, tuple[str, Shape]] = {
-    "naive Bayes": ("ranks", "diagonal"),
-    "linear discriminant": ("ranks axes", "tied"),
+    "naive Bayes": ("values", "diagonal"),
+    "naive Bayes on ranks": ("ranks", "diagonal"),
+    "linear discriminant": ("values axes", "tied"),
+    "linear discriminant on ranks": ("ranks axes", "tied"),
     "quadratic discriminant": ("values axes", "full"),
-    "quadratic discriminant on ranks": ("ranks axes", "full"),
 }
 
 

@@ -29,9 +29,10 @@ class Normals:
 
         The rows in the slice `free` are shared out anew at each step.
         """
-        terms, counts = _terms(z, shape), counts.copy()
+        # Single precision halves the time of the two products, which take most of a fit.
+        terms, counts = _terms(z, shape).astype(np.float32), counts.astype(np.float32)
         for _ in range(_STEPS + 1):
-            sums = counts.reshape(-1, len(z)) @ terms.T
+            sums = (counts.reshape(-1, len(z)) @ terms.T).astype(float)
             fit = cls._maximum(sums.reshape(*counts.shape[:2], -1), z.shape[1], shape)
             yield fit
             counts[..., free] = softmax(fit._table(terms[:, free]), 1)
@@ -72,8 +73,8 @@ class Normals:
         return cls(coefficients(log_peak, root, times(root, mean)), shape)
 
     def _table(self, terms: Array) -> Array:
-        table = self.natural.reshape(-1, len(terms)) @ terms
-        return table.reshape(*self.natural.shape[:2], terms.shape[1])
+        table = self.natural.reshape(-1, len(terms)).astype(terms.dtype) @ terms
+        return np.reshape(table, (*self.natural.shape[:2], terms.shape[1]))
 
     def table(self, z: Array) -> Array:
         """log p(x, component), as (mixtures, components, rows)."""

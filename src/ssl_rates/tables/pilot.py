@@ -7,16 +7,16 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from ..data.containers import Column, Table, read_beside, read_table, repeated_rows
-from ..data.inputs import read_classes
 from ..data.labels import Labels, read_labels
 from ..models.family import label_array
 from ..numerics.arrays import Array
-from .columns import Columns, aligned
+from .columns import Columns
 
 Task: TypeAlias = Literal["classification", "regression"] | None
 
 POOL = 5000
 """The most unlabeled rows that are read cell by cell, and so the most that the stack uses."""
+_LISTED = 30  # names in a sentence
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,8 @@ class Pilot:
             task = f"regression, on a label from {y.min():,.6g} to {y.max():,.6g}"
         else:
             counts = zip(self.classes.tolist(), np.bincount(y), strict=True)
-            task = "classification, into " + _listed(
-                [f"{k!r} ({c:,} labeled)" for k, c in counts], 100
-            )
-        names = self.columns.names or range(self.columns.width)
+            task = "classification, into " + ", ".join(f"{k!r} ({c:,} labeled)" for k, c in counts)
+        names = self.tables[0].names
         used = [repr(names[j]) for j in (range(len(names)) if as_given else self.columns.levels)]
         left = [f"{name!r} ({why})" for name, why in self.columns.left_out.items()]
         return [
@@ -101,10 +99,15 @@ def read_pilot(
     table, pool = read_table("x", x), read_table("x_unlabeled", x_unlabeled)
     table, pool, y = pulled("y", y, table, pool)
     table, pool, groups = pulled("groups", groups, table, pool)
-    pool = aligned(pool, table.columns, table.width) if len(pool) else pool
+    pool = pool.aligned(table.columns, table.width) if len(pool) else pool
     labels = read_labels(y, table, unlabeled)
-    classes = None if _is_real(labels, task) else label_array(read_classes(table, y, unlabeled))
+    classes = None if _is_real(labels, task) else label_array(labels.classes(unlabeled))
     values = labels.encode(classes)
+    if classes is not None and len(classes) > max(2, len(values) // 2):
+        raise ValueError(
+            f"y holds {len(classes)} different labels in {len(values)} labeled rows, too many to "
+            "be classes; label more rows or, for a real label, pass task='regression'"
+        )
     if len(values) < 4 or (values == values[0]).all():
         raise ValueError(
             f"y holds {len(values)} label(s) with {len(labels.distinct)} different value(s); "
@@ -184,6 +187,7 @@ def _is_real(labels: Labels, task: Task) -> bool:
     if task or labels.categories or not len(values):
         return task == "regression"
     numbers = Column(values, np.zeros(len(values), bool)).floats()
+    # Over 30 classes are rare, and so is a class with one row: together they point to a count.
     many = len(values) > min(30, max(2, counts.sum() // 2)) and counts.min() == 1
     return bool(np.isfinite(numbers).mean() > 0.5 and (many or (numbers % 1 > 0).any()))
 
@@ -222,7 +226,7 @@ def _joined(relations: list[Array]) -> Array:
         heads.append(first[place])
     links = np.tile(np.arange(n), len(heads)), np.concatenate(heads)
     count, groups = csgraph.connected_components(coo_array((np.ones(len(links[0])), links), (n, n)))
-    if count < 4:
+    if count < 4:  # so that each fit to the other folds has three
         raise ValueError(
             f"the labeled rows form {count} group(s) of copies or related rows, too few to hold "
             "any out; label rows of 4 groups or more"
@@ -230,5 +234,7 @@ def _joined(relations: list[Array]) -> Array:
     return np.asarray(groups)
 
 
-def _listed(names: list[str], most: int = 25) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_LISTED]) + f" and {len(names[_LISTED:]):,} more" * (
+        len(names) > _LISTED
+    )

@@ -11,7 +11,8 @@ from .views import LANDMARKS, Views
 
 _FOLDS = 5
 _TEMPER = 4.0  # divides the held-out log-likelihoods, since the members err on the same rows
-_PULL = 100.0  # the precision of each weight's prior: a standard deviation of 0.1
+_PULL = 50.0  # the precision of each weight's prior, which is worth about a fold of a small pilot
+_LEAST = 1e-4  # added to each member's law, so that none can rule out a class alone
 
 
 class Stack:
@@ -54,21 +55,21 @@ class Classes:
 
     def fit(self, scores: Array) -> None:
         # A third of a row's doubt keeps a member that makes no error from infinite confidence.
-        targets = self.targets + (1 / self.targets.shape[1] - self.targets) * 0.3 / len(
-            self.targets
-        )
+        rows, count = self.targets.shape
+        targets = self.targets + (1 / count - self.targets) * 0.3 / rows
         self.spread = np.sqrt(scores.var(2).mean(1))[:, None, None] + 1e-9
-        terms, start = self._terms(scores), np.array([0, 0.5])
-        self.slopes, precision = np.tile(start, (len(scores), 1)), np.diag([0.02, 2])
+        # A slope for the scores and one for the log prior, by Newton steps that cannot overshoot.
+        terms, precision = self._terms(scores), np.diag([0.02, 0.3])
+        self.slopes = np.zeros((len(scores), 2))
         for _ in range(10):
             gradient, hessian = _derivatives(terms, self.slopes, targets)
-            gradient -= (self.slopes - start) @ precision
+            gradient -= self.slopes @ precision
             step = np.linalg.solve(hessian + precision, gradient[..., None])[..., 0]
             reach = 2 * np.abs(step).max(1, keepdims=True) / (1 + np.abs(self.slopes[:, :1]))
             self.slopes += step / np.maximum(1, reach)
         self.slopes[:, 0] = self.slopes[:, 0].clip(0)
 
-        logs = np.log(self._laws(scores) + 1e-3)
+        logs = self._logs(scores)
         self.weights = start = softmax((logs * self.targets).sum((1, 2)) / _TEMPER)
         for _ in range(4):
             gradient, hessian = _derivatives(logs, self.weights, self.targets)
@@ -78,15 +79,12 @@ class Classes:
         centered = (scores - scores.mean(2, keepdims=True)) / self.spread
         return np.stack(np.broadcast_arrays(centered, self.log_prior), 1)
 
-    def _laws(self, scores: Array) -> Array:
-        return np.asarray(softmax(np.einsum("mt,mtrk->mrk", self.slopes, self._terms(scores)), 2))
+    def _logs(self, scores: Array) -> Array:
+        laws = softmax(np.einsum("mt,mtrk->mrk", self.slopes, self._terms(scores)), 2)
+        return np.asarray(np.log(laws + _LEAST))
 
     def __call__(self, scores: Array) -> Array:
-        """A quarter of the members' mean law keeps the product from ruling out a class."""
-        laws = self._laws(scores)
-        product = softmax(np.tensordot(self.weights, np.log(laws + 1e-3), 1), 1)
-        mean = np.tensordot(self.weights / self.weights.sum(), laws, 1)
-        return np.asarray(0.75 * product + 0.25 * mean)
+        return np.asarray(softmax(np.tensordot(self.weights, self._logs(scores), 1), 1))
 
 
 class Numbers:
@@ -125,6 +123,6 @@ def _derivatives(terms: Array, slopes: Array, targets: Array) -> tuple[Array, Ar
 
 
 def _weights(hessian: Array, pull: Array, start: Array) -> Array:
-    """The w ≥ 0 that maximizes pull · w − wᵀ hessian w / 2, near `start` and near a sum of 1."""
-    root = np.linalg.cholesky(hessian + _PULL * (np.eye(len(start)) + 0.5))
-    return np.asarray(nnls(root.T, np.linalg.solve(root, pull + _PULL * (start + 0.5)))[0])
+    """The w ≥ 0 that maximizes pull · w − wᵀ hessian w / 2, with a prior about `start`."""
+    root = np.linalg.cholesky(hessian + _PULL * np.eye(len(start)))
+    return np.asarray(nnls(root.T, np.linalg.solve(root, pull + _PULL * start))[0])

@@ -8,9 +8,9 @@ from .normals import Normals
 
 LANDMARKS = 500
 """The most labeled rows that kernels are centered on. Every labeled row is still fitted."""
-_AXES = 25
-_NEIGHBORS = 10
-_STEPS = 15
+_AXES = 25  # a full covariance on more would take most of a fit's time
+_NEIGHBORS = 10  # about log(rows), the fewest that keep a cluster's graph connected
+_STEPS = 15  # of a walk, which so spreads over some hundred rows and seldom leaves its cluster
 
 
 class Views:
@@ -93,8 +93,9 @@ class Walk:
     """Where a short random walk between near neighbors ends, if that is on a labeled row."""
 
     def __init__(self, z: Array, n: int, rng: np.random.Generator) -> None:
-        self.z = z
-        self.norms = np.square(z).sum(1) + 1e-9 * rng.random(len(z))  # so that no two rows tie
+        # Single precision is twice as fast. The jitter is above its rounding, so that no rows tie.
+        self.z, jitter = z.astype(np.float32), 1 + 1e-5 * rng.random(len(z), np.float32)
+        self.norms = np.square(self.z).sum(1) * jitter
         links = self._links(z, own=True)
         step = links + links.T
         step = csr_array(step.multiply(1 / step.sum(1)[:, None]), dtype=np.float32)
@@ -113,14 +114,13 @@ class Walk:
     def _links(self, z: Array, *, own: bool = False) -> csr_array:
         k = min(_NEIGHBORS, len(self.z) - 1)
         near, gaps = np.empty((len(z), k), int), np.empty((len(z), k))
-        for part in blocks(len(z), len(self.z)):
-            table = (-2 * z[part]) @ self.z.T
+        for part in blocks(len(z), len(self.z) + k * z.shape[1], size=2**19):
+            table = (-2 * z[part]).astype(np.float32) @ self.z.T
             table += self.norms
             if own:
                 np.fill_diagonal(table[:, part], np.inf)
             near[part] = table.argpartition(k - 1, 1)[:, :k]
-            gaps[part] = np.take_along_axis(table, near[part], 1)
-        gaps = np.maximum(gaps + np.square(z).sum(1)[:, None], 0) + 1e-6
+            gaps[part] = np.square(z[part, None] - self.z[near[part]]).sum(2) + 1e-6
         weights = np.exp(-4 * gaps / gaps.max(1, keepdims=True))
         starts = np.arange(0, near.size + 1, k)
         return csr_array((weights.ravel(), near.ravel(), starts), (len(z), len(self.z)))
