@@ -24,7 +24,7 @@ _DRAWS = 1000
 _POWERS = 0.35, 1.0  # from a rough rule in many dimensions to a parametric one
 # These two come from public tables: the truth's median ratio to the measures, which miss a bias
 # that only more labels remove, and the spread of its log that the noise of the rows leaves over.
-_MISSED, _DOUBT = 1.35, 0.3
+_MISSED, _DOUBT = 1.3, 0.25
 _START = 10  # labels that a first guess is worth. Without them a curve would be infinite at n = 0
 # A row sways the held-out loss twice, as a test and as training. Its variance is then between one
 # and two times the plain one, and weights of this gamma shape give one and a half.

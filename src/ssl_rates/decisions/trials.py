@@ -109,8 +109,12 @@ def run_trials(
     owner = np.r_[tests[:5].argmax(0), np.arange(len(asked) - n) % 5]
     alike = _alike(sample, laws[0, owner, asked])
     losses = regret(loss, sample.targets(), laws[:, :, :n])
-    # An error rate's worst is known. A squared error has no bound, and passes the largest seen.
-    worst = losses[1, levels == 0].max() * (1 if sample.classes else 2) if loss.smooth else 1.0
+    worst = losses[1, levels == 0].max()
+    if sample.classes:  # its surest prediction may yet be wrong, at odds of up to 1 in n
+        least = max(laws[1, levels == 0].min(), 1 / n)
+        worst = max(worst, regret(loss, np.eye(2)[0], np.array([[[[least, 1 - least]]]])).item())
+    else:  # a squared error has no bound, and passes the largest seen
+        worst *= 2
     return Trials(levels, trains, tests, pool, losses, worst, hidden, alike)
 
 

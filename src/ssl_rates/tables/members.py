@@ -123,11 +123,11 @@ _RIDGES: dict[str, tuple[str, Relevance | None, Kernel, float, float]] = {
     "clusters": ("clusters", None, _linear, 1, 0.3),
 }
 _DISCRIMINANTS: dict[str, tuple[str, Shape]] = {
-    "naive Bayes": ("values", "diagonal"),
-    "naive Bayes on ranks": ("ranks", "diagonal"),
+    "naive Bayes": ("ranks", "diagonal"),
     "linear discriminant": ("values axes", "tied"),
     "linear discriminant on ranks": ("ranks axes", "tied"),
     "quadratic discriminant": ("values axes", "full"),
+    "quadratic discriminant on ranks": ("ranks axes", "full"),
 }
 
 

@@ -12,7 +12,7 @@ from .views import LANDMARKS, Views
 _FOLDS = 5
 _TEMPER = 4.0  # divides the held-out log-likelihoods, since the members err on the same rows
 _PULL = 50.0  # the precision of each weight's prior, which is worth about a fold of a small pilot
-_LEAST = 1e-4  # added to each member's law, so that none can rule out a class alone
+_LEAST = 1e-3  # added to each member's law, so that none can rule out a class alone
 
 
 class Stack:
@@ -123,6 +123,6 @@ def _derivatives(terms: Array, slopes: Array, targets: Array) -> tuple[Array, Ar
 
 
 def _weights(hessian: Array, pull: Array, start: Array) -> Array:
-    """The w ≥ 0 that maximizes pull · w − wᵀ hessian w / 2, with a prior about `start`."""
-    root = np.linalg.cholesky(hessian + _PULL * np.eye(len(start)))
-    return np.asarray(nnls(root.T, np.linalg.solve(root, pull + _PULL * start))[0])
+    """The w ≥ 0 that maximizes pull · w − wᵀ hessian w / 2, near `start` and near a sum of 1."""
+    root = np.linalg.cholesky(hessian + _PULL * (np.eye(len(start)) + 0.5))
+    return np.asarray(nnls(root.T, np.linalg.solve(root, pull + _PULL * (start + 0.5)))[0])
