@@ -42,14 +42,12 @@ def digest(model: Family, theta: Theta) -> bytes:
 def recall(key: Any, compute: Callable[[], _T], still_valid: Callable[[], bool]) -> _T:
     """The value kept under `key`, or else a new one. Those that were used least lately give way."""
     with _LOCK:
-        if (kept := _KEPT.pop(key, None)) is not None:
-            _KEPT[key] = kept
-            value: _T = pickle.loads(kept)
-            return value
-    value = compute()
-    if still_valid():
+        kept = _KEPT.pop(key, b"")
+    if (found := kept or pickle.dumps(compute())) is kept or still_valid():
         with _LOCK:
-            _KEPT[key] = pickle.dumps(value)
+            _KEPT[key] = found
             while len(_KEPT) > _MAX_ENTRIES or sum(map(len, _KEPT.values())) > _MAX_BYTES:
                 del _KEPT[next(iter(_KEPT))]
+    # The first call gets a copy too: an array's order in memory can move the last bit of a product.
+    value: _T = pickle.loads(found)
     return value

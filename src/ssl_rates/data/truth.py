@@ -13,7 +13,6 @@ from ..models.real_labels import FINEST
 from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, blocks, log_sum_exp
 from ..numerics.quadrature import MAX_GRID_DIMENSION
-from ..numerics.refinement import refine as refine
 from .clouds import Clouds
 from .memory import digest, recall
 from .nodes import grid_nodes, lattice_nodes, line_nodes
@@ -85,9 +84,8 @@ class Truth:
         """``compute()``, or a copy of what it gave under this `name` for an equal law."""
         key = self._digest, self._pilot_size, name
 
-        def unchanged() -> (
-            bool
-        ):  # a result may hold this truth for long after the call that made it
+        def unchanged() -> bool:
+            """A result may hold this truth for long after the call that made it."""
             return self.model.trusted or digest(self.model, self.theta) == self._digest
 
         return recall(key, compute, unchanged)

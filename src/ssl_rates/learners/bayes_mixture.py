@@ -17,8 +17,8 @@ from ..models.model import Model
 from ..models.rows import Data, Rows
 from ..numerics.arrays import Array, Seed, quiet
 from ..numerics.checks import generator, warn
-from ..numerics.integration import Cloud, Integral, by_lattice, by_sampling
-from ..numerics.modes import Peaks, settle
+from ..numerics.integration import MAX_NUMBERS, Cloud, Integral, by_lattice, by_sampling, merged
+from ..numerics.modes import LogDensity, Peaks, settle
 from ..numerics.particles import sample
 from .base import Hints, Learner, Learnt
 from .objective import Objective
@@ -29,9 +29,8 @@ from .summary import summarize
 
 MAX_POSTERIOR_PARAMETERS = 70
 _TOLERANCE = 0.05  # in posterior standard deviations
-# A probability moves by at most half the error in deviations, so this keeps 0.01 at four errors.
-_AIM = 0.01
-_SECONDS = 0.15  # a parameter, by the objective's formula; past that, sampling stops short
+_AIM = 0.0125  # which keeps the log evidence to 0.05 at four errors
+_SECONDS = 0.5  # a parameter, by the objective's formula; past that, sampling stops short
 
 
 class BayesMixture(Learner):
@@ -156,17 +155,43 @@ class BayesMixture(Learner):
             return np.asarray(f(u) + offset)
 
         integral = by_lattice(shifted, modes, 1e-9, np.clip(2e7 / (f.rows + 10), 2500, 1e5))
-        if integral is None:
-            modes = settle(f, modes)
-        count, growth, spent = 8192, 1.0, f.seconds
-        while integral is None or (integral.random and integral.error > _AIM and growth > 1):
-            count, before = 256 * int(np.ceil(count * growth / 256)), f.seconds
-            integral = by_sampling(shifted, modes, count, rng)
-            affordable = (_SECONDS * f.space.size - f.seconds + spent) / (f.seconds - before)
-            growth = min(
-                1.5 * (integral.error / _AIM) ** 2, affordable, 2**23 / count / f.space.size
-            )
+        integral = integral or self._sample(f, shifted, settle(f, modes), rng)
         return replace(integral, error=max(integral.error, _unseen(modes)))
+
+    def _sample(
+        self, f: Objective, shifted: LogDensity, modes: Peaks, rng: np.random.Generator
+    ) -> Integral:
+        """Draw until the error meets `_AIM`, or that would take too long."""
+        size, guide, spent = f.space.size, None, f.seconds
+        # A few unlabeled rows give mass to other namings without making them peaks. The posterior
+        # of the labels alone covers them all, and is near enough if no more than e times as wide.
+        if f.data[0].counts.size and f.data[1].counts.size:
+            alone = replace(f, data=(f.data[0], f.data[1].part(slice(0)), *f.data[2:]))
+            wide = find_modes(alone, rng)
+            if wide.log_volume.max() < modes.log_volume[0] + size:
+                modes, guide = settle(alone, wide), alone
+        count = total = 8192
+        integral = by_sampling(shifted, modes, count, rng, guide)
+        while True:
+            error = max(integral.error, 4 * self._test_error(integral, rng))
+            affordable = _SECONDS * size / (f.seconds - spent)
+            if (wanted := (min((error / _AIM) ** 2, affordable) - 1) * total) < total / 8:
+                return replace(integral, error=error)
+            count = 256 * int(np.clip(wanted, 8192, MAX_NUMBERS / size / len(modes)) / 256 + 1)
+            total += count
+            more = by_sampling(shifted, modes, count, rng, guide)
+            integral = merged(integral, more, count / total, rng)
+
+    def _test_error(self, integral: Integral, rng: np.random.Generator) -> float:
+        """The error of a probability at a few test points, which reweight the draws."""
+        if self.model.classes is None:
+            return 0.0
+        cloud = integral.cloud
+        picks = rng.choice(len(cloud.u), 8, p=np.exp(cloud.log_weight - cloud.log_total))
+        thetas = self._f.extended.base(self._f.space.constrain(cloud.u[picks]))
+        x = np.vstack([self.model.generate(thetas.one(g), 2, rng)[0] for g in range(len(picks))])
+        proba = np.exp([self._predictive(part).log_proba(x) for part in integral.rough])
+        return float(np.quantile(proba.std(0, ddof=1).max(0), 0.9) / len(proba) ** 0.5)
 
     def _predictive(self, cloud: Cloud) -> Predictive:
         """The predictor whose posterior is `cloud`."""

@@ -79,6 +79,9 @@ class ZeroOneLoss(Loss):
         p = np.exp(log_p)
         return np.asarray(p.max(0) - (p * (y == decision)).sum(0))
 
+    def curvature(self, log_p: Array, y: Array, scores: Array) -> Array:
+        return np.zeros_like(scores[:1])  # off the boundary, a small change alters no decision
+
 
 def as_loss(loss: str | Loss, model: Family) -> Loss:
     """Read a user's `loss=`."""

@@ -1,6 +1,8 @@
 """Integration against a density whose modes are known, with an estimate of the error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from .lattice import MAX_LATTICE_DIMENSION, Lattice
 from .modes import LogDensity, Peaks
 from .particles import sample
 
+MAX_NUMBERS = 2**23  # in a cloud
 _PARTS = 8  # so that the error has seven degrees of freedom
 
 
@@ -23,11 +26,12 @@ class Cloud:
     def log_total(self) -> float:
         return float(log_sum_exp(self.log_weight[:, None])[0])
 
-    def moments(self, origin: Array) -> tuple[Array, Array]:
-        """The mean, measured from `origin`, and the variance."""
-        weight = np.exp(self.log_weight - self.log_weight.max())
-        mean = np.average(self.u - origin, 0, weight)
-        return mean, np.average(np.square(self.u - origin - mean), 0, weight)
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        """The mean, measured from the first point so that it keeps its digits, and the variance."""
+        weight, offset = np.exp(self.log_weight - self.log_weight.max()), self.u - self.u[0]
+        mean = weight @ offset / weight.sum()
+        return mean, weight @ np.square(offset - mean) / weight.sum()
 
     def pruned(self) -> "Cloud":
         held = self.log_weight >= self.log_weight.max() - 50
@@ -35,15 +39,11 @@ class Cloud:
 
     def distance(self, other: "Cloud") -> float:
         """The larger of the gap in log total and the typical gap in mean and spread."""
-        (mean, variance), (other_mean, other_variance) = (
-            self.moments(self.u[0]),
-            other.moments(self.u[0]),
-        )
-        stretch = np.log(variance / other_variance) / 2
-        shift = np.sqrt(np.mean(np.square(mean - other_mean) / variance + stretch**2))
-        return float(
-            np.nan_to_num(np.max([abs(self.log_total - other.log_total), shift]), nan=np.inf)
-        )
+        (mean, variance), (other_mean, other_variance) = self._moments, other._moments
+        move = self.u[0] - other.u[0] + mean - other_mean
+        shift = np.sqrt(np.mean(move**2 / variance + np.log(variance / other_variance) ** 2 / 4))
+        gap = np.max([abs(self.log_total - other.log_total), shift])
+        return float(np.nan_to_num(gap, nan=np.inf))
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,34 @@ def by_lattice(f: LogDensity, modes: Peaks, tolerance: float, budget: float) -> 
     return result if result and result.error < 0.02 + rounding else None
 
 
-def by_sampling(f: LogDensity, modes: Peaks, count: int, rng: np.random.Generator) -> Integral:
-    """Draw independent clouds, of `count` points about each mode in all, and pool them."""
-    u, log_weight = sample(f, modes, count // (2 * _PARTS), _PARTS, rng, anneal=True)
-    clouds = [Cloud(np.concatenate(u[:, k]), log_weight[:, k].ravel()) for k in range(_PARTS)]
-    cloud = Cloud(u.reshape(-1, u.shape[-1]), log_weight.ravel() - np.log(_PARTS)).pruned()
-    error = np.linalg.norm([one.distance(cloud) for one in clouds]) / np.sqrt(_PARTS**2 - _PARTS)
-    return Integral(cloud, float(error), tuple(clouds))
+def by_sampling(
+    f: LogDensity,
+    modes: Peaks,
+    count: int,
+    rng: np.random.Generator,
+    guide: LogDensity | None = None,
+) -> Integral:
+    """Draw independent clouds, of `count` points about each mode of the `guide`, or of f."""
+    u, log_weight = sample(f, modes, count // (2 * _PARTS), _PARTS, rng, anneal=True, guide=guide)
+    return _pooled([Cloud(np.concatenate(u[:, k]), log_weight[:, k].ravel()) for k in range(_PARTS)])
+
+
+def merged(old: Integral, new: Integral, share: float, rng: np.random.Generator) -> Integral:
+    """Two samples as one, in which `new` has this `share`. Past a size, a random half is kept."""
+    parts = [_mixed(pair, [1 - share, share]) for pair in zip(old.rough, new.rough, strict=True)]
+    for k, part in enumerate(parts):
+        if _PARTS * part.u.size > MAX_NUMBERS:
+            kept = rng.random(len(part.u)) < 0.5
+            parts[k] = Cloud(part.u[kept], part.log_weight[kept] - np.log(kept.mean()))
+    return _pooled(parts)
+
+
+def _mixed(clouds: Sequence[Cloud], shares: Sequence[float]) -> Cloud:
+    weights = [c.log_weight + np.log(share) for c, share in zip(clouds, shares, strict=True)]
+    return Cloud(np.vstack([cloud.u for cloud in clouds]), np.concatenate(weights))
+
+
+def _pooled(parts: list[Cloud]) -> Integral:
+    cloud = _mixed(parts, [1 / _PARTS] * _PARTS).pruned()
+    error = np.linalg.norm([part.distance(cloud) for part in parts]) / np.sqrt(_PARTS**2 - _PARTS)
+    return Integral(cloud, float(error), tuple(parts))

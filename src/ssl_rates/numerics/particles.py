@@ -10,38 +10,47 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, ndtri
 
 from .arrays import Array, log_sum_exp
 from .modes import LogDensity, Peaks, derivatives, triangular
 
 _EVEN = 0.5  # the effective share of the draws that an annealing step keeps
-_REACH = 2.0  # deviations, within which most of the mass along an axis lies
+_SLICE = np.linspace(-3.5, 3.5, 15)  # asinh of the deviations at which an axis is sampled
+_KNOTS = np.linspace(-3.5, 3.5, 29)  # normal quantiles, between which a warp is straight
 
 
-def effective_share(log_weight: Array) -> Array:
+def _effective_share(log_weight: Array) -> Array:
     """The effective sample size along the last axis, as a share of the actual one."""
     weight = np.exp(log_weight - log_weight.max(-1, keepdims=True))
     return np.asarray(np.nan_to_num(weight.mean(-1) ** 2 / np.square(weight).mean(-1)))
 
 
 def sample(
-    f: LogDensity, peaks: Peaks, pairs: int, parts: int, rng: np.random.Generator, *, anneal: bool
+    f: LogDensity,
+    peaks: Peaks,
+    pairs: int,
+    parts: int,
+    rng: np.random.Generator,
+    *,
+    anneal: bool,
+    guide: LogDensity | None = None,
 ) -> tuple[Array, Array]:
     """Return points u, as (peaks, parts, 2 · pairs, dimension), and their log weights.
 
     The parts are independent, and over a set's peaks the weights of each sum to about ∫ exp f.
     Whether to `anneal` must not be judged from these draws: to redo those whose weights are
-    uneven would leave the rest too close to normal.
+    uneven would leave the rest too close to normal. The `peaks` may be those of a wider density,
+    the `guide`, from which the annealing then sets out.
     """
     target, (count, size) = partial(_target, f, peaks), peaks.center.shape
     if anneal:  # a whole Hessian is worth no more than twice the draws
-        warp = _Warp(target, peaks)
-        starts = _reshaped(warp, count, size, full=size**2 <= 4 * pairs * parts)
-        r, log_weight = _anneal(warp, starts, pairs, parts, rng)
-        return warp.place(r.reshape(count, -1, size), np.arange(count))[0].reshape(
-            r.shape
-        ), log_weight
+        first = partial(_target, guide or f, peaks)
+        warp, full = _Warp(first, peaks), size**2 <= 4 * pairs * parts
+        starts = _reshaped(partial(warp.density, first), count, size, full=full)
+        r, log_weight = _anneal(partial(warp.density, target), starts, pairs, parts, rng)
+        u, _ = warp.place(r.reshape(count, -1, size), np.arange(count))
+        return u.reshape(r.shape), log_weight
     z = _student((count, parts), pairs, size, rng)
     u = peaks.center[:, None, None] + z @ peaks.root.mT[:, None]
     values = target(u.reshape(count, -1, size), np.arange(count)).reshape(u.shape[:-1])
@@ -55,34 +64,43 @@ def _target(f: LogDensity, peaks: Peaks, u: Array, which: Array | None = None) -
 
 
 class _Warp:
-    """The targets in coordinates r that take the skew out of each axis of their peaks.
+    """The targets in coordinates r that make a slice along each axis of their peaks normal.
 
-    An axis is stretched more on one side than on the other, so that r² / 2 is the fall in log
-    density at a point on either side, as in Geweke's split t (1989).
+    So a target that is a product over those axes becomes normal, whatever its skew and tails.
     """
 
     def __init__(self, target: LogDensity, peaks: Peaks) -> None:
-        self.target, self.center, self.root = target, peaks.center, triangular(peaks.root)
-        axes = _REACH * np.concatenate([0 * self.root.mT[:, :1], self.root.mT, -self.root.mT], 1)
-        values = target(self.center[:, None] + axes, np.arange(len(peaks)))
-        r = np.sqrt(np.clip(np.nan_to_num(2 * (values[:, :1] - values[:, 1:])), 1, 50))
-        ahead, behind = np.split(r[:, None], 2, 2)
-        above, below = (np.hypot(side, _REACH) - _REACH for side in (ahead, behind))
-        scale = _REACH / (ahead * below + behind * above)
-        self.slope = scale * (above + below)
-        self.bend = np.clip(scale * (behind - ahead), -0.9 * self.slope, 0.9 * self.slope)
+        self.center, self.root = peaks.center, triangular(peaks.root)
+        count, size = self.center.shape
+        stops = np.sinh(_SLICE)[:, None] * self.root.mT[:, :, None]
+        values = target(self.center[:, None] + stops.reshape(count, -1, size), np.arange(count))
+        values = values.reshape(count, size, -1)
+        fall = np.nan_to_num(values.max(2, keepdims=True) - values).clip(max=1e3)
+        # The signed root of the fall is nearly straight, and so is the thing to interpolate.
+        root = np.sqrt(2 * fall) * np.sign(np.arange(len(_SLICE)) - values.argmax(2)[..., None])
+        edges = np.sinh(np.linspace(_SLICE[0], _SLICE[-1], 129))
+        middle = (edges[1:] + edges[:-1]) / 2
+        basis = np.array([np.interp(middle, np.sinh(_SLICE), e) for e in np.eye(len(_SLICE))])
+        mass = (np.exp(-np.square(root @ basis) / 2) + 1e-9) * np.diff(edges)
+        r = ndtri(mass.cumsum(2)[..., :-1] / mass.sum(2, keepdims=True)).reshape(count * size, -1)
+        self.knots = np.array([np.interp(_KNOTS, own, edges[1:-1]) for own in r])
 
     def place(self, r: Array, which: Array) -> tuple[Array, Array]:
         """The points u, and the log of the volume that a unit of r has there."""
-        slope, bend, radius = self.slope[which], self.bend[which], np.sqrt(r * r + _REACH**2)
-        u = self.center[which, None] + (slope * r + bend * (radius - _REACH)) @ self.root[which].mT
-        log_scale = np.log(np.einsum("sii->si", self.root[which])).sum(1, keepdims=True)
-        return u, np.log((slope + bend * r / radius).prod(-1)) + log_scale
+        size, spacing = r.shape[-1], _KNOTS[1] - _KNOTS[0]
+        position = (r - _KNOTS[0]) / spacing
+        cell = position.astype(int).clip(0, len(_KNOTS) - 2)
+        index = cell + (which[:, None, None] * size + np.arange(size)) * len(_KNOTS)
+        low = self.knots.take(index)
+        rise = self.knots.take(index + 1) - low
+        u = self.center[which, None] + (low + rise * (position - cell)) @ self.root[which].mT
+        log_scale = np.log(np.einsum("sii->si", self.root[which]) / spacing).sum(1, keepdims=True)
+        return u, np.log(rise.prod(-1)) + log_scale
 
-    def __call__(self, u: Array, sets: Array | None = None) -> Array:
+    def density(self, target: LogDensity, u: Array, sets: Array | None = None) -> Array:
         assert sets is not None
         points, log_volume = self.place(u, sets)
-        return np.asarray(self.target(points, sets) + log_volume)
+        return np.asarray(target(points, sets) + log_volume)
 
 
 def _reshaped(target: LogDensity, count: int, size: int, *, full: bool) -> Peaks:
@@ -146,7 +164,7 @@ def _anneal(
             ratio[live].reshape(len(live), -1),
         )
         goal = _EVEN * np.isfinite(pooled).mean(1)
-        even = np.array([effective_share(t[:, None] * pooled) >= goal for t in steps.T])
+        even = np.array([_effective_share(t[:, None] * pooled) >= goal for t in steps.T])
         even[-1], even[0] = True, even[0] | (steps[:, 0] < 0.01)
         step = steps[np.arange(len(live)), even.argmax(0), None, None]
         log_step = step * ratio[live]

@@ -179,7 +179,7 @@ class Engine:
 def _sources(landscapes: list[Landscape], *, counts: bool, tabulated: bool) -> list[Source]:
     """Use `counts` once they are fewer than the rows, or at once if they are `tabulated`."""
     first, sizes = landscapes[0], landscapes[0].sizes
-    population, few = first.population, FEW
+    population, few, least = first.population, FEW, max(one.level for one in landscapes)
     if population.model.discrete.all():  # then counts are exact at any size
         few = 0
     elif tabulated and population.model.classes and FEW / 2 <= sizes[0] <= FEW and not first.spiky:
@@ -187,7 +187,7 @@ def _sources(landscapes: list[Landscape], *, counts: bool, tabulated: bool) -> l
 
     def cells(kind: int) -> float:
         exact = population.truth.rule(0).exact
-        (mass,) = population.rule_cells(kind, int(exact)).counts
+        (mass,) = population.rule_cells(kind, max(least, int(exact))).counts
         if exact and not few:  # only the values that some set of a batch holds cost anything
             return float(np.minimum(Batched.chunk * sizes[kind] * mass, 1).sum())
         # Random nodes must be the more numerous, the more parameters their scores have to match.
@@ -202,6 +202,7 @@ def _sources(landscapes: list[Landscape], *, counts: bool, tabulated: bool) -> l
     if counted[1] and any(landscape.belief.weight == "auto" for landscape in landscapes):
         # Its test of the features can tell a coarser rule from the law that it stands for.
         level = next((k for k in range(1, 5) if len(population.truth.rule(k).x) >= 60), 5)
+    level = max(level, least)
     return [Source(population, k, int(size), level, counted[k]) for k, size in enumerate(sizes)]
 
 

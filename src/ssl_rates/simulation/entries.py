@@ -43,7 +43,7 @@ def _entry(result: Means, learner: int, rtol: float | None, direct: bool) -> Ent
     warned = {note.text: times for note, times in own if not note.failed}
     negligible, landscape = result.engine.negligible, result.engine.fitters[learner].landscape
     allowed, chance = max((rtol or 0.02) * abs(mean), negligible), result.failure_chance[learner]
-    rivals = landscape.rival_risk if landscape.test else 0.0
+    rivals, true = landscape.rival_risk if landscape.test else 0.0, landscape.belief.true
 
     problem = remark = ""
     if failed and np.isnan(mean):
@@ -72,7 +72,7 @@ def _entry(result: Means, learner: int, rtol: float | None, direct: bool) -> Ent
         remark = f"the estimate leaves out that the fit fails with a chance of {chance:.1g}"
     elif warned:
         remark = f"{sum(warned.values()):,} of {count:,} fits warned ({next(iter(warned))})"
-    elif rivals > 0.1 * abs(mean) and landscape.sizes[1:].sum() > landscape.sizes[0]:
+    elif rivals > 0.1 * abs(mean) and true and landscape.sizes[1:].sum() > landscape.sizes[0]:
         remark = "much of the risk comes from doubt over which cluster is which class"
     elif landscape.plateau:
         remark = "a class with no labeled row falls back on a very wide prior, which is costly"

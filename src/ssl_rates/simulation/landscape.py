@@ -78,6 +78,12 @@ class Landscape:
             min(self.scale, float(np.abs(np.atleast_1d(terms)[-2:]).sum())) if test else 1.0
         )
 
+    @property
+    def level(self) -> int:
+        """The coarsest rule on a line that resolves the learner's density, which may have kinks."""
+        curve, line = self.curve, self.population.model.n_features == 1
+        return curve.level if isinstance(curve, WrongModel) and line else 0
+
     @cached_property
     def center(self) -> Array:
         """The u that the learner tends to."""
@@ -110,7 +116,7 @@ class Landscape:
     @cached_property
     def expected(self) -> Objective:
         test_point = self.test * (np.arange(len(self.sizes)) == 1)
-        return self.belief.expected(self.counts + test_point, 0)
+        return self.belief.expected(self.counts + test_point, self.level)
 
     @cached_property
     def guess(self) -> Array:

@@ -6,7 +6,7 @@ A plain sample misses the rare ones that carry much of the risk, and then report
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -109,7 +109,8 @@ def tilted_sampler(
         steps = _SPREAD * np.vstack([first.main.root[0].T, -first.main.root[0].T])
         share = (1 - sum(group.shares.sum() for group in tilts)) / (2 * len(steps))
         powers = np.tile([float(source.counted) for source in sources], (len(steps), 1))
-        tilts.append(_toward(first, np.full(len(steps), share), first.center + steps, powers))
+        wider = _toward(first, np.full(len(steps), share), first.center + steps, powers)
+        tilts.append(wider._replace(exponents=partial(_bounded, wider.exponents)))
     return Sampler(sources, tilts), error
 
 
@@ -126,6 +127,11 @@ def _powered(
     if not powers[:, kind].any():
         return np.zeros((len(x), len(powers)))
     return np.asarray(landscape.log_ratio(kind, thetas, x, y) * powers[:, kind])
+
+
+def _bounded(exponents: Callable[..., Array], *rows: Any) -> Array:
+    """Where the truth's tails are heavier than the learner's, a likelihood ratio has no mean."""
+    return np.asarray(np.minimum(exponents(*rows), _SPREAD))
 
 
 def _class_tilts(landscape: Landscape, *, starve: bool) -> list[Tilts]:

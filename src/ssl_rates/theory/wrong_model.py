@@ -42,15 +42,25 @@ class WrongModel:
         """The level of the rules at which the risk has stopped moving, and how much it moves."""
         belief, shares = self.belief, np.ones(len(self.belief.weights))
         scale = np.array([1, 0.01, 0.01])  # the risk at a hundred examples
-        new = self._expand(shares / len(shares), shares, 0).terms * scale
-        for level in range(1, 5):
-            old, new = new, self._expand(shares / len(shares), shares, level).terms * scale
-            error = float(np.nan_to_num(np.abs(new - old).sum() / np.abs(new).sum()))
-            before, cells = (len(belief.population.cells(0, k)[0].x) for k in (level - 1, level))
-            # Two levels may share a rule, and then their agreement shows nothing.
-            if (error < 3e-4 and cells > before) or cells * belief.extended.space.size**2 > 1e7:
+
+        def cells(level: int) -> int:
+            return len(belief.population.cells(0, level)[0].x)
+
+        # The rule suits the truth, and may be far too coarse for the learner's density. Two levels
+        # that share most of their nodes would agree, and show nothing.
+        coarse, error, old = 0, 0.0, self._expand(shares / len(shares), shares, 0).terms * scale
+        for level in range(1, 9):
+            if cells(level) < 1.4 * cells(coarse):
+                continue
+            new = self._expand(shares / len(shares), shares, level).terms * scale
+            gap = np.where(new == old, 0.0, np.abs(new - old)).sum()
+            error = float(np.fmin(gap and gap / np.abs(new[np.isfinite(new)]).sum(), 1.0))
+            if error < 1e-4:
                 break
-        return level - (error < 1e-4), error
+            coarse, old = level, new
+            if error < 3e-4 or cells(level) * belief.extended.space.size**2 > 1e7:
+                break
+        return coarse, error
 
     @cached_property
     def plug_in(self) -> "WrongModel":
