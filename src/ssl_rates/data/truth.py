@@ -267,7 +267,11 @@ class Truth:
         return np.where(scale > 0, scale, 1.0)
 
     def _integrands(self, x: Array) -> Array:
-        """What a rule must get right: the mass, and the traces of I_X and of I_XY − I_X."""
+        """What a rule must get right: the mass, the traces of I_X and I_XY − I_X, and the scores.
+
+        Nodes then crowd about a place where a score only changes sign, as a Laplace law's does. A
+        large training set is counts on them, and would otherwise stick its fit to the nearest.
+        """
         y, log_mass = (a[:, 0] for a in self.model.label_rule(self.thetas, x))
         log_density = log_sum_exp(log_mass)
         log_p = np.fmax(log_mass - log_density, -np.inf)
@@ -276,7 +280,9 @@ class Truth:
         traces = [marginal**2 @ unit, (np.exp(log_p) * (conditional**2 @ unit)).sum(0)]
         # The floor stops the refinement of a trace that is nothing but rounding noise.
         floor = 1e-10 * np.array([np.ones(len(x)), overlap(np.exp(log_p))])
-        values = np.vstack([traces + floor, np.ones(len(x))]) * np.exp(log_density)
+        signed = (marginal + conditional) @ (unit**0.5 / np.arange(1, len(unit) + 1))
+        lean = 2 + (np.exp(log_p) * np.tanh(signed / 8)).sum(0)
+        values = np.vstack([traces + floor, lean]) * np.exp(log_density)
         return np.asarray(np.nan_to_num(values, posinf=0.0))
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..models.rows import Rows
-from ..numerics.arrays import Array, times
+from ..numerics.arrays import Array, inverse_root, times
 from . import em
-from .normal import coefficients, inverse_root, linear_terms, log_det, monomials, pairs
+from .normal import coefficients, linear_terms, log_det, monomials, pairs
 from .spread import DEPENDENT, Spread
 
 

@@ -12,7 +12,7 @@ from ..models.family import MAX_CLASSES, MAX_FEATURES, Nodes
 from ..models.parameters import Covariance, Interval, Simplex
 from ..models.rows import Fits, Rows
 from ..models.space import Theta, Thetas, block_diagonal
-from ..numerics.arrays import Array, laid_out, quiet, times
+from ..numerics.arrays import Array, inverse_root, laid_out, quiet, times
 from ..numerics.checks import size as whole
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
 from .gaussian_em import GaussianProblem
@@ -21,7 +21,6 @@ from .normal import (
     Normals,
     congruence,
     correlated,
-    inverse_root,
     moments,
     normal_information,
     normal_scores,

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import gammaln, multigammaln
 
 from ..models.parameters import flat_top
-from ..numerics.arrays import Array, laid_out, times
-from .normal import inverse_root, log_det, pairs
+from ..numerics.arrays import Array, inverse_root, laid_out, times
+from .normal import log_det, pairs
 
 TAIL = 4.0
 """The degrees of freedom of the Student priors."""

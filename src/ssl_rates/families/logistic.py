@@ -12,7 +12,7 @@ from ..models.family import MAX_FEATURES, Nodes
 from ..models.parameters import Covariance, Interval
 from ..models.rows import Fits, Rows
 from ..models.space import Theta, Thetas, block_diagonal
-from ..numerics.arrays import Array, quiet
+from ..numerics.arrays import Array, inverse_root, quiet
 from ..numerics.checks import size as whole
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
 from .gaussian_prior import log_covariance_prior, log_mean_prior, log_student, root_at
@@ -20,7 +20,6 @@ from .normal import (
     Normals,
     congruence,
     correlated,
-    inverse_root,
     linear_terms,
     log_det,
     moments,

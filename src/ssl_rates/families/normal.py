@@ -4,42 +4,19 @@ A covariance is held as diagonal blocks, (..., blocks, q, q): one block if it is
 for each feature if it is diagonal. Means are (..., blocks, q) to match.
 """
 
-from contextlib import suppress
 from functools import cache, cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from ..models.rows import Rows
-from ..numerics.arrays import Array, blocks, laid_out, times
+from ..numerics.arrays import Array, blocks, inverse_root, laid_out, times
 from .tiled import softplus_sum
 
 _LOG_2PI = float(np.log(2 * np.pi))
 _MAX_CANCELLATION = 1e3
 
 Moments: TypeAlias = tuple[Array, Array, Array, Array]
-
-
-def inverse_root(covariance: Array) -> Array:
-    """L⁻¹, where L Lᵀ = covariance. A matrix that is not positive definite gets NaN or ∞.
-
-    LAPACK has a cost for each matrix and raises for the whole batch. So where there are many, or
-    one is at fault, they are split in halves, of which the second is a Schur complement.
-    """
-    q, half = covariance.shape[-1], covariance.shape[-1] // 2
-    if q == 1:
-        return np.asarray(1 / np.sqrt(covariance))
-    if covariance.size <= 32 * q * q:
-        with suppress(np.linalg.LinAlgError):
-            return np.linalg.inv(np.linalg.cholesky(covariance).mT).mT
-    covariance = laid_out(covariance)
-    root = np.zeros_like(covariance, float)
-    first = root[..., :half, :half] = inverse_root(covariance[..., :half, :half])
-    below = times(covariance[..., half:, :half], first.mT)
-    rest = covariance[..., half:, half:] - times(below, below.mT)
-    second = root[..., half:, half:] = inverse_root(rest)
-    root[..., half:, :half] = -times(second, times(below, first))
-    return root
 
 
 def log_det(triangle: Array) -> Array:

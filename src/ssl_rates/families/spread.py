@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..models.rows import Rows
-from ..numerics.arrays import Array, times
-from .normal import inverse_root, moments
+from ..numerics.arrays import Array, inverse_root, times
+from .normal import moments
 
 DEPENDENT = 1e-12
 """The share of a variance below which rounding cannot tell it from 0."""

@@ -13,8 +13,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..numerics.arrays import Array
-from .normal import inverse_root, log_det
+from ..numerics.arrays import Array, inverse_root
+from .normal import log_det
 
 # The trapezoid rule errs by exp(−π / step) and its tail by exp(−πt), both under 1e-15. Each t
 # stands for −t too, so real parts are taken.

@@ -6,7 +6,7 @@ solved for. Where the boundary bends, several directions share the work, each we
 squarely it crosses, so that no line that grazes the boundary counts.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -71,8 +71,11 @@ class Lines:
 
     def points(self, line: Array, t: Array) -> Array:
         """The features at each pair of a line and a t, as rows."""
-        x = self.origin[line] + t[..., None] * self.directions[self.which]
-        return np.asarray(x.reshape(-1, x.shape[-1]))
+        line, t = (part.ravel() for part in np.broadcast_arrays(line, t))
+        x = self.origin.take(line, 0)
+        for part in blocks(len(x), x.shape[1], size=2**15):  # which stay in cache
+            x[part] += t[part, None] * self.directions[self.which]
+        return x
 
     def log_table(self, line: Array, t: Array) -> Array:
         """log p(x, k), with classes in front."""
@@ -212,38 +215,34 @@ class Sweep:
         return self.scattered(level + 2, 0)
 
     def through(self, x: Array, mass: Array) -> list[Lines]:
-        """Lines through the random points `x`, which take the directions in turn."""
+        """Lines through the Sobol' points `x`, which take the directions in turn.
+
+        They do so in runs, which are evenly spread. Every other point would lie in one half.
+        """
         count = len(self._frame[0])
-        return [
-            lines
-            for j in range(min(count, len(x)))
-            for lines in self._through(
-                j, x[j::count], mass[j::count] / mass[j::count].sum(), log_sum_exp
-            )
-        ]
+        turn = np.arange(len(x)) // np.clip(len(x) // count // 16, 1, 16) % count
+        return self._lines(x, mass / np.bincount(turn, mass)[turn], turn, log_sum_exp)
 
     def scattered(self, level: int, seed: int) -> list[Lines]:
         """Random lines for an integral along the boundary, however remote it is."""
         rule, shares = self.truth.scattered(level, seed), self._frame[3]
         turn = np.random.default_rng(seed).choice(len(shares), len(rule.x), p=shares)
-        return [
-            lines
-            for j in np.unique(turn)
-            for lines in self._through(
-                j, rule.x[turn == j], rule.mass[turn == j] / shares[j], _log_overlap
-            )
-        ]
+        return self._lines(rule.x, rule.mass / shares[turn], turn, _log_overlap)
 
-    def _through(
-        self, j: int, x: Array, mass: Array, kernel: Callable[[Array], Array]
-    ) -> Iterator[Lines]:
-        directions, duals, stops, _ = self._frame
+    def _lines(
+        self, x: Array, mass: Array, turn: Array, kernel: Callable[[Array], Array]
+    ) -> list[Lines]:
+        """Lines through the points `x`, each along the direction whose `turn` it is."""
+        (directions, duals, stops, _), found = self._frame, []
         unit = float(np.median(_log_table(self.truth, x[:32]).max(0)))
-        for part in blocks(len(x), size=2048):
-            at = x[part] @ duals[j]
-            origin = x[part] - np.outer(at, directions[j])
-            lines = Lines(self, directions, j, origin, stops[j], mass[part], unit)
-            yield lines.stand_for(at, kernel)
+        for j in np.unique(turn):
+            own = np.flatnonzero(turn == j)
+            for part in (own[i] for i in blocks(len(own), size=2048)):
+                at = x[part] @ duals[j]
+                origin = x[part] - np.outer(at, directions[j])
+                lines = Lines(self, directions, j, origin, stops[j], mass[part], unit)
+                found.append(lines.stand_for(at, kernel))
+        return found
 
     def _across(self, j: int, level: int) -> Lines:
         """Lines on a grid over the plane that direction j leaves."""

@@ -140,8 +140,7 @@ def _moved(truth: Seen, frame: Array) -> tuple[Array, float]:
     view, there = truth.model, information_of(truth.parent)
     assert isinstance(view, Labeled | Unlabeled)
     moved = view._at(view.space.shift(truth.theta, 1e-30j * frame.T))  # the complex step
-    entries = [moved[name].imag[:, p.free] for name, p in view.model.space.parameters.items()]
-    root = np.linalg.solve(there.vectors, np.hstack(entries).T * 1e30)
+    root = np.linalg.solve(there.vectors, view.model.space.entries(moved).imag.T * 1e30)
     if isinstance(view, Unlabeled):
         root = (np.sqrt(there.spectrum)[:, None] * root)[there.spectrum > 0]
     return root, there.error

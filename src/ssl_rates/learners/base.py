@@ -13,20 +13,9 @@ from ..losses.standard import LogLoss
 from ..models.family import Family
 from ..models.rows import Data
 from ..numerics.arrays import Array, blocks, quiet
-from ..numerics.modes import Peaks
 from .objective import Objective
 from .predictive import Predictive
-
-
-class Hints(NamedTuple):
-    """What a simulation knows of its training sets. It only says where to look, and how hard.
-
-    The sets have the `peaks` on average, and each moves the first by about its `shift`.
-    """
-
-    peaks: Peaks | None
-    shift: Array | float = 0.0
-    effort: int = 1
+from .search import Hints
 
 
 class Learnt(NamedTuple):

@@ -17,20 +17,17 @@ from ..models.model import Model
 from ..models.rows import Data, Rows
 from ..numerics.arrays import Array, Seed, quiet
 from ..numerics.checks import generator, warn
-from ..numerics.integration import MAX_NUMBERS, Cloud, Integral, by_lattice, by_sampling, merged
-from ..numerics.modes import LogDensity, Peaks, settle
+from ..numerics.integration import Integral
 from ..numerics.particles import sample
-from .base import Hints, Learner, Learnt
+from .base import Learner, Learnt
 from .objective import Objective
+from .posterior import integrate, predictive
 from .predictive import Predictive
 from .priors import Prior
-from .search import MAX_MODES, PLATEAU, find_modes, follow, weighty
-from .summary import summarize
+from .search import Hints, find_modes, follow, weighty
 
 MAX_POSTERIOR_PARAMETERS = 70
-_TOLERANCE = 0.05  # in posterior standard deviations
-_AIM = 0.0125  # which keeps the log evidence to 0.05 at four errors
-_SECONDS = 0.5  # a parameter, by the objective's formula; past that, sampling stops short
+_TOLERANCE = 0.03  # in posterior standard deviations
 
 
 class BayesMixture(Learner):
@@ -56,9 +53,9 @@ class BayesMixture(Learner):
     ----------
     error_ : float
         The estimated error of the posterior mean, in posterior standard deviations, or of
-        `log_evidence_`, whichever is larger.
+        `log_evidence_`, or four times that of a probability: whichever is largest.
     converged_ : bool
-        Whether that error is below 0.05. If not, `fit` warns.
+        Whether that error is below 0.03. If not, `fit` warns.
 
     Examples
     --------
@@ -117,7 +114,7 @@ class BayesMixture(Learner):
                 f"the posterior is resolved only to {self.error_:.2g} standard deviations, since "
                 "it is far from normal; more labeled rows or a narrower prior would mend that"
             )
-        return self._predictive(self._integral.cloud)
+        return predictive(self._f, self._integral.cloud)
 
     def learn_all(self, f: Objective, hints: Hints, rng: np.random.Generator) -> Learnt:
         """Few draws will do, in two parts: the simulation corrects for their noise."""
@@ -127,7 +124,7 @@ class BayesMixture(Learner):
             ]
             peaks = sum(each[1:], each[0])
         else:
-            peaks = weighty(f, follow(f, hints.peaks, hints.shift, 1.0), 16)
+            peaks = weighty(f, follow(f, hints, 1.0), 16)
         if len(np.unique(peaks.sets)) < f.count:
             raise ValueError(f"some training sets have no likelihood under {self.model!r}")
         pairs = hints.effort * 2 * (3 + f.space.size // 4)
@@ -138,104 +135,23 @@ class BayesMixture(Learner):
         return Learnt(Predictive(self.model, thetas, log_weight[..., 0], owner[order], 2))
 
     def _integrate(self, f: Objective) -> Integral:
-        rng = generator(0 if self.rng is None else self.rng)
-        short, offset = replace(f, data=summarize(f.data, fine=True)), 0.0
-        condensed = self.model.n_features == 1 and short.data is not f.data
-        modes = find_modes(short if condensed else f, rng)
-        check_proper(short if condensed else f, modes)
-        if condensed:
-            # Use the condensed rows only if they match the real ones across every mode.
-            signs = np.vstack([np.eye(f.space.size), -np.ones(f.space.size)])
-            probes = np.concatenate(modes.center[:, None] + 3 * signs @ modes.root.mT)
-            gaps = f(probes) - short(probes)
-            if np.ptp(gaps) < 1e-8 + 1e-14 * abs(modes.height[0]):
-                f, offset = short, gaps.mean()
-
-        def shifted(u: Array, sets: Array | None = None) -> Array:
-            return np.asarray(f(u) + offset)
-
-        integral = by_lattice(shifted, modes, 1e-9, np.clip(2e7 / (f.rows + 10), 2500, 1e5))
-        integral = integral or self._sample(f, shifted, settle(f, modes), rng)
-        return replace(integral, error=max(integral.error, _unseen(modes)))
-
-    def _sample(
-        self, f: Objective, shifted: LogDensity, modes: Peaks, rng: np.random.Generator
-    ) -> Integral:
-        """Draw until the error meets `_AIM`, or that would take too long."""
-        size, guide, spent = f.space.size, None, f.seconds
-        # A few unlabeled rows give mass to other namings without making them peaks. The posterior
-        # of the labels alone covers them all, and is near enough if no more than e times as wide.
-        if f.data[0].counts.size and f.data[1].counts.size:
-            alone = replace(f, data=(f.data[0], f.data[1].part(slice(0)), *f.data[2:]))
-            wide = find_modes(alone, rng)
-            if wide.log_volume.max() < modes.log_volume[0] + size:
-                modes, guide = settle(alone, wide), alone
-        count = total = 8192
-        integral = by_sampling(shifted, modes, count, rng, guide)
-        while True:
-            error = max(integral.error, 4 * self._test_error(integral, rng))
-            affordable = _SECONDS * size / (f.seconds - spent)
-            if (wanted := (min((error / _AIM) ** 2, affordable) - 1) * total) < total / 8:
-                return replace(integral, error=error)
-            count = 256 * int(np.clip(wanted, 8192, MAX_NUMBERS / size / len(modes)) / 256 + 1)
-            total += count
-            more = by_sampling(shifted, modes, count, rng, guide)
-            integral = merged(integral, more, count / total, rng)
-
-    def _test_error(self, integral: Integral, rng: np.random.Generator) -> float:
-        """The error of a probability at a few test points, which reweight the draws."""
-        if self.model.classes is None:
-            return 0.0
-        cloud = integral.cloud
-        picks = rng.choice(len(cloud.u), 8, p=np.exp(cloud.log_weight - cloud.log_total))
-        thetas = self._f.extended.base(self._f.space.constrain(cloud.u[picks]))
-        x = np.vstack([self.model.generate(thetas.one(g), 2, rng)[0] for g in range(len(picks))])
-        proba = np.exp([self._predictive(part).log_proba(x) for part in integral.rough])
-        return float(np.quantile(proba.std(0, ddof=1).max(0), 0.9) / len(proba) ** 0.5)
-
-    def _predictive(self, cloud: Cloud) -> Predictive:
-        """The predictor whose posterior is `cloud`."""
-        thetas = self._f.extended.base(self._f.space.constrain(cloud.u))
-        log_weight = cloud.log_weight - cloud.log_total
-        return Predictive(self.model, thetas, log_weight[None], np.zeros(1, int))
+        return integrate(f, generator(0 if self.rng is None else self.rng))
 
     def _answer(self, x: Array, ask: Callable[[Predictive, Array], Array]) -> Array:
         """Answer from the fitted nodes, but refit for a test point that they do not resolve."""
         answers = super()._answer(x, ask)
         if self._integral.random:
             return answers
-        rough = self._predictive(self._integral.rough[0])
+        rough = predictive(self._f, self._integral.rough[0])
         gap = super()._answer(
             x, lambda q, i: (q.log_evidence(x[i]) - rough.log_evidence(x[i]))[0, 0]
         )
         for row in np.flatnonzero(~(np.abs(gap) < 1e-3 + 3 * self.error_)):
             (labeled, pool, *extra), point = self._f.data, x[row : row + 1]
             pool = Rows.of(np.vstack([pool.x, point]), None, np.r_[pool.counts[0], 1.0])
-            q = self._predictive(
-                self._integrate(replace(self._f, data=(labeled, pool, *extra))).cloud
-            )
+            f = replace(self._f, data=(labeled, pool, *extra))
+            q = predictive(f, self._integrate(f).cloud)
             # These weights hold the point's density already, and the predictive adds it again.
             q = replace(q, log_weight=q.log_weight - self.model.log_marginal(q.thetas, point).T)
             answers[row] = ask(q, np.array([row]))[0]
         return answers
-
-
-def _unseen(modes: Peaks) -> float:
-    """An error that refinement cannot show."""
-    if len(modes) > MAX_MODES:
-        return np.inf
-    # The nodes of a wide plateau miss the gap that a narrow peak takes out of it.
-    ratio = np.exp(np.ptp(modes.log_volume))
-    return float(min(30 / ratio, 0.01) * (ratio > PLATEAU))
-
-
-def check_proper(f: Objective, modes: Peaks) -> None:
-    """Refuse a posterior that does not integrate, or that rests on a prior of arbitrary width."""
-    assert f.prior is not None
-    if not f.prior.surely_proper and (name := f.prior.escapes(f, modes[:1])):
-        raise ValueError(
-            f"the posterior is improper in {name!r}: the prior is improper, and "
-            f"{f.data[0].sizes[0]:g} labeled and {f.data[1].sizes[0]:g} unlabeled rows do not pin "
-            "it down. Use a proper prior, such as the default, or more labeled rows of every class"
-        )
-    f.prior.check_informed(f, modes[[modes.log_mass.argmax()]])

@@ -10,7 +10,7 @@ from ..models.space import Thetas
 from ..numerics.arrays import Array
 from ..numerics.modes import Peaks, climb, polish
 from .objective import Objective
-from .search import find_modes, follow
+from .search import Hints, find_modes, follow
 
 _NO_ROWS = (
     "there are no rows to fit: give labeled rows, or unlabeled ones and an unlabeled_weight "
@@ -19,17 +19,11 @@ _NO_ROWS = (
 _CLOSE = 0.01  # deviations. The move that is this short is still made, and leaves far less.
 
 
-def maximum(
-    f: Objective,
-    rng: np.random.Generator,
-    near: Thetas | Peaks | None = None,
-    shift: Array | float = 0.0,
-) -> Fits:
+def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None = None) -> Fits:
     """Maximize the likelihood of each set, whose counts hold any weights.
 
     Without a method of the family's own, the search is global, unless it is told where to look:
-    uphill from one θ for each set, or `near` the peaks that the sets have on average, of which
-    each set moves the first by about its `shift`.
+    uphill from one θ for each set, or by a simulation's hints.
     """
     extended, every = f.extended, np.arange(f.count)
     if not f.rows:
@@ -41,10 +35,10 @@ def maximum(
     start = near if isinstance(near, Thetas) else None
     if not extended.kinds and (fits := extended.model.maximize(f.data[0], f.data[1], start)):
         return fits
-    if isinstance(near, Peaks):
-        peaks = follow(f, near, shift, _CLOSE)
-    elif near is not None:
-        peaks = polish(f, climb(f, Peaks.at(f, f.locate(near), None, every), shaped=False), _CLOSE)
+    if isinstance(near, Hints) and near.peaks is not None:
+        peaks = follow(f, near, _CLOSE)
+    elif start is not None:
+        peaks = polish(f, climb(f, Peaks.at(f, f.locate(start), None, every), shaped=False), _CLOSE)
     else:
         each = [replace(find_modes(f.one(k), rng)[:1], sets=every[[k]]) for k in range(f.count)]
         peaks = polish(f, sum(each[1:], each[0]))

@@ -17,11 +17,12 @@ from ..models.rows import Data, Fits, Rows
 from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, Seed
 from ..numerics.checks import generator, number, warn
-from .base import Hints, Learner, Learnt
+from .base import Learner, Learnt
 from .evidence import choose_weights
 from .fitting import maximum
 from .objective import Objective
 from .predictive import Predictive
+from .search import Hints
 
 MAX_PARAMETERS = 10**6
 
@@ -89,7 +90,7 @@ class MaximumLikelihood(Learner):
         super()._check(data, schema)
 
     def learn(self, extended: ExtendedModel, data: Data) -> Predictive:
-        rule = self._adopt(*self._fits(Objective(extended, data), Hints(None), generator(self.rng)))
+        rule = self._adopt(*self._fits(Objective(extended, data), Hints(), generator(self.rng)))
         if self.unlabeled_weight == "auto" and data[0].counts.size and data[1].counts.size:
             alone = self.model.maximize(data[0], data[1].part(slice(0)))
             if alone and alone.faults:
@@ -115,13 +116,13 @@ class MaximumLikelihood(Learner):
 
             def fit(labeled: Rows, unlabeled: Rows, near: Thetas | None) -> Fits:
                 pair = replace(f, extended=plain, data=(labeled, unlabeled))
-                return maximum(pair, rng, near or (None if extra else hints.peaks))
+                return maximum(pair, rng, near or (None if extra else hints._replace(shift=0.0)))
 
             weights, fits = choose_weights(self.model, labeled, unlabeled, fit, rng)
             if not extra:
                 return weights, fits
         f = replace(f, data=(labeled, unlabeled.scaled(weights), *extra))
-        return weights, maximum(f, rng, hints.peaks, hints.shift)
+        return weights, maximum(f, rng, hints)
 
     @classmethod
     def fitted(cls, schema: Schema, weights: Array, fits: Fits) -> Self:

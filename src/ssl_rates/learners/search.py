@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import combinations, permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,19 @@ MAX_VACANT = 2000  # past so many unlabeled rows, a class that owns none of them
 PLATEAU = 30.0  # how many times wider than a peak a region must be to need nodes of its own
 _CANDIDATES = 256
 _DEPTH = 30.0  # nats
+
+
+class Hints(NamedTuple):
+    """What a simulation knows of its training sets. It only says where to look, and how hard.
+
+    The sets have the `peaks` on average, and each moves the first by about its `shift`. A rare set
+    has a peak of its own near one of the `outposts`.
+    """
+
+    peaks: Peaks | None = None
+    outposts: Array = np.empty(0)
+    shift: Array | float = 0.0
+    effort: int = 1
 
 
 def find_modes(f: Objective, rng: np.random.Generator, depth: float = _DEPTH) -> Peaks:
@@ -49,22 +63,25 @@ def find_modes(f: Objective, rng: np.random.Generator, depth: float = _DEPTH) ->
     return weighty(f, peaks, depth) if shaped else peaks
 
 
-def follow(f: Objective, starts: Peaks, shift: Array | float, tolerance: float) -> Peaks:
-    """Return each set's peaks, given the `starts` that the sets have on average.
-
-    `shift` is a guess at how far each set moves the first of them.
-    """
-    count, size = f.count, f.space.size
+def follow(f: Objective, hints: Hints, tolerance: float) -> Peaks:
+    """Return each set's peaks, to `tolerance` deviations, from where the `hints` say."""
+    count, size, starts = f.count, f.space.size, hints.peaks
+    assert starts is not None
     centers = np.tile(starts.center[np.r_[0, : len(starts)]], (count, 1, 1))
-    centers[:, 0] += shift
+    centers[:, 0] += hints.shift
     heights = f(centers, np.arange(count))
     heights[np.arange(count), (heights[:, 0] > heights[:, 1]) * 1] = -np.inf
     # A climb gains about half a chi-square on `size` degrees of freedom.
     sets, which = np.nonzero(heights >= heights.max(1, keepdims=True) - 25 - 2 * size)
     root, at = starts.root[np.maximum(which - 1, 0)], (sets, which)
     peaks = polish(f, Peaks(sets, centers[at], root, heights[at], sets < 0), tolerance, 12)
-    if not peaks.converged.all():
-        lost = climb(f, peaks[~peaks.converged], shaped=f.prior is not None)
+    lost = peaks[~peaks.converged]
+    if len(hints.outposts):
+        far = f(np.tile(hints.outposts, (count, 1, 1)), np.arange(count))
+        sets = np.flatnonzero(far.max(1) > heights.max(1) - 2 * size - 6 * bool(f.prior))
+        lost += Peaks.at(f, hints.outposts[far[sets].argmax(1)], starts.root[0], sets)
+    if len(lost):
+        lost = climb(f, lost, shaped=f.prior is not None)
         peaks = peaks[peaks.converged] + (lost if f.prior else polish(f, lost, tolerance))
     return peaks.distinct()
 
@@ -123,10 +140,9 @@ def _inside(f: Objective, base: Thetas) -> Array:
     return np.asarray(u[np.isfinite(u).all(1)])
 
 
-def scan(f: Objective, rng: np.random.Generator, count: int) -> Array:
-    """Random points that beat their neighbors, best first."""
-    space = f.space
-    shape = (_CANDIDATES // (4 if count == 1 else 1), space.size)
+def candidates(f: Objective, rng: np.random.Generator, count: int) -> Array:
+    """Random points all over the space."""
+    space, shape = f.space, (count, f.space.size)
     u = rng.logistic(size=shape)
     seen = np.vstack([rows.x for rows in f.data])
     if len(seen):
@@ -141,7 +157,12 @@ def scan(f: Objective, rng: np.random.Generator, count: int) -> Array:
         guess = np.choose(ends, [values, np.where(np.isfinite(scales), scales, u), u])
         u = np.where(rng.random(shape) < 0.7, guess, u)
     u[0] = 0.0
-    heights = f(u)
+    return u
+
+
+def scan(f: Objective, rng: np.random.Generator, count: int) -> Array:
+    """Random points that beat their neighbors, best first."""
+    heights = f(u := candidates(f, rng, _CANDIDATES // (4 if count == 1 else 1)))
     order = np.argsort(-heights)[: len(u) // 2]
     if count == 1:
         return np.asarray(u[order[:1]])

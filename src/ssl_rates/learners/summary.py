@@ -13,8 +13,8 @@ _ROWS = 4000
 def summarize(data: Data, *, fine: bool = False) -> Data:
     """Return a few thousand rows of each kind with about the same likelihood, for one set.
 
-    One feature is condensed, which with `fine` is accurate to rounding for a smooth density.
-    Several features are thinned, which is good only for a search. Small data comes back as it is.
+    One continuous feature is condensed, which with `fine` is accurate to rounding for a smooth
+    density. Others are thinned, which is good only for a search. Small data comes back as it is.
     """
     if max(len(rows.x) for rows in data) <= _ROWS * (4 if fine else 1):
         return data
@@ -31,7 +31,7 @@ def _summary(rows: Rows, fine: bool) -> Rows:
     parts = []
     for label in np.unique(y):
         own, weight = x[y == label], counts[y == label]
-        if x.shape[1] == 1 and len(own) > _ROWS // 4:
+        if x.shape[1] == 1 and len(own) > _ROWS // 4 and (own % 1).any():
             own, weight = _condense(own[:, 0], weight, 0.008 if fine else 0.1)
         else:
             index, weight = thin(weight, _ROWS // 4)

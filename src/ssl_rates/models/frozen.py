@@ -6,13 +6,13 @@ with an underscore are those by which SciPy's subclasses define a law.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import scipy
 
-from ..numerics.arrays import Array
+from ..numerics.arrays import Array, inverse_root
 
 # SciPy's public methods spend most of their time selecting elements. The subclass hooks of these
 # laws are plain formulas, which broadcast; a test holds each against the public method.
@@ -44,11 +44,26 @@ def _joined(values: Sequence[Array]) -> Array:
 
 
 @dataclass
-class Classic:
-    """A frozen univariate law. Its `arguments` are loc, scale and the shapes, as columns."""
+class Frozen:
+    """A law whose `arguments` each have a first axis for θ, of length 1 if θ leaves it alone."""
+
+    arguments: list[Array]
+
+    @classmethod
+    def stack(cls, parts: Sequence[Self]) -> Self:
+        columns = zip(*(part.arguments for part in parts), strict=True)
+        return replace(parts[0], arguments=[_joined(column) for column in columns])
+
+    @property
+    def varies(self) -> bool:
+        return any(len(argument) > 1 for argument in self.arguments)
+
+
+@dataclass
+class Classic(Frozen):
+    """A univariate law. Its `arguments` are loc, scale and the shapes, as columns."""
 
     dist: Any
-    arguments: list[Array]
 
     @cached_property
     def name(self) -> str:
@@ -59,15 +74,6 @@ class Classic:
     def kind(self) -> Any:
         shared = hasattr(scipy.stats, self.name)  # unlike a histogram, which holds data of its own
         return self.name if shared else id(self.dist), *(a.shape for a in self.arguments)
-
-    @classmethod
-    def stack(cls, parts: Sequence[Self]) -> Self:
-        columns = zip(*(part.arguments for part in parts), strict=True)
-        return replace(parts[0], arguments=[_joined(column) for column in columns])
-
-    @property
-    def varies(self) -> bool:
-        return any(len(argument) > 1 for argument in self.arguments)
 
     @property
     def contracts(self) -> bool:
@@ -94,13 +100,15 @@ class Classic:
         size = count, max(argument.shape[1] for argument in self.arguments)
         if not (scale > 0).all():
             raise ValueError(f"a scale must be positive, not {scale.min()}")
-        x = loc + scale * self.dist.rvs(*shapes, size=size, random_state=rng)
+        x = self.dist.rvs(*shapes, size=size, random_state=rng) * scale + loc
         return np.asarray(_wrapped(x, _TURNS[self.name]) if self.name in _TURNS else x)
 
     def log_density(self, x: Array, which: slice) -> Array:
         arguments = [_some(argument, which) for argument in self.arguments]
         if self.contracts and self.varies:
-            values = _independent_normals(x, *arguments)
+            loc, scale = arguments
+            even = scale.shape[1] > 1 and (scale == scale[:, :1]).all()
+            values = _independent_normals(x, loc, scale[:, :1] if even else scale)
         else:  # with features in front, NumPy's inner loops run along the rows
             shape = (-1, 1) if self.varies else (1,) * (x.ndim - 1)
             terms = self._terms(
@@ -163,59 +171,58 @@ def _within(x: Array, low: Any, high: Any) -> Array:
 
 
 def _independent_normals(x: Array, loc: Array, scale: Array) -> Array:
-    """Σ log N(x; loc, scale²) by matrix products, so that no array has θ, rows and features."""
-    loc, scale = (np.broadcast_to(a, (len(a), x.shape[-1])) for a in (loc, scale))
-    # Expanding about a point near each θ's mean keeps the digits that the square would cancel.
-    center = np.median(loc[:: 1 + len(loc) // 8], 0) if len(x) == 1 else loc[:, None]
-    x, loc, precision = x - center, (loc[:, None] - center)[:, 0], scale**-2.0
-    constant = (np.log(2 * np.pi * scale**2) + precision * loc**2).sum(1, keepdims=True)
-    if len(x) == 1:
-        square, cross = precision @ np.square(x[0]).T, (precision * loc) @ x[0].T
-        return np.asarray(cross - 0.5 * (square + constant))
-    return np.asarray(-0.5 * ((np.square(x) @ precision[..., None])[..., 0] + constant))
+    """Σ log N(x; loc, scale²) by matrix products, so that no array has θ, rows and features.
+
+    The θ are dealt to the sets of x in equal runs.
+    """
+    count, (sets, rows, features) = max(len(loc), len(scale), len(x)), x.shape
+    loc = np.broadcast_to(loc, (count, features)).reshape(sets, -1, features)
+    precision = np.broadcast_to(scale**-2.0, (count, scale.shape[1])).reshape(*loc.shape[:2], -1)
+    if not np.vecdot(precision * loc, loc).max() < 1e3:  # expand nearer, or the square would cancel
+        center = np.median(loc[:, :: 1 + loc.shape[1] // 8], 1, keepdims=True)
+        x, loc = x - center, loc - center
+    if scale.shape[1] == 1:
+        square = precision * np.einsum("srf,srf->sr", x, x)[:, None]
+    else:
+        square = precision @ np.square(x).mT
+    constant = features * np.log(2 * np.pi / precision).mean(2) + np.vecdot(precision * loc, loc)
+    square += constant[..., None]
+    return np.asarray((precision * loc) @ x.mT - 0.5 * square).reshape(count, rows)
 
 
-@lru_cache(4)
-def roots(covariance: bytes, size: int) -> Array:
-    """A Cholesky factor and its inverse, as (1, 2, size, size), shared by θ that leave it alone."""
-    root = np.linalg.cholesky(np.frombuffer(covariance).reshape(size, size))
-    return np.array([[root, np.linalg.inv(root)]])
+class Normal(Frozen):
+    """`multivariate_normal`, which SciPy cannot freeze for many θ: a mean and a covariance."""
 
-
-@dataclass
-class Normal:
-    """`multivariate_normal`, which SciPy cannot freeze for many θ at once."""
-
-    mean: Array
-    roots: Array
-    valid, support = True, (-np.inf, np.inf)
+    support = -np.inf, np.inf
 
     @property
     def kind(self) -> Any:
-        return self.mean.shape
-
-    @classmethod
-    def stack(cls, parts: Sequence[Self]) -> Self:
-        return cls(_joined([part.mean for part in parts]), _joined([part.roots for part in parts]))
-
-    @property
-    def varies(self) -> bool:
-        return len(self.mean) > 1 or len(self.roots) > 1
+        return self.arguments[0].shape
 
     @property
     def contracts(self) -> bool:
-        return len(self.roots) == 1
+        return len(self.arguments[1]) == 1
+
+    @cached_property
+    def _frame(self) -> Array:
+        return inverse_root(self.arguments[1]).mT
+
+    @property
+    def valid(self) -> Array:
+        return np.asarray(np.isfinite(self._frame).all((1, 2)))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return np.asarray(self.mean + rng.normal(size=(count, self.mean.size)) @ self.roots[0, 0].T)
+        mean, (covariance,) = self.arguments
+        z = rng.standard_normal((count, mean.size))
+        return np.asarray(mean + z @ np.linalg.cholesky(covariance).T)
 
     def log_density(self, x: Array, which: slice) -> Array:
-        mean, inverse = _some(self.mean, which), _some(self.roots, which)[:, 1].mT
-        log_det = np.log(np.einsum("tii->ti", inverse)).sum(1, keepdims=True)
+        mean, frame = _some(self.arguments[0], which), _some(self._frame, which)
+        log_det = np.log(np.einsum("tii->ti", frame)).sum(1, keepdims=True)
         rows = x if self.varies else x.reshape(1, -1, x.shape[-1])
-        if len(inverse) == 1:
-            z, loc = rows @ inverse[0], mean @ inverse[0]
+        if len(frame) == 1:
+            z, loc = rows @ frame[0], mean @ frame[0]
         else:
-            z, loc = (rows - mean[:, None]) @ inverse, np.zeros((1, 1))
+            z, loc = (rows - mean[:, None]) @ frame, np.zeros((1, 1))
         values = _independent_normals(z, loc, np.ones((1, 1))) + log_det
         return np.asarray(values if self.varies else values.reshape(x.shape[:-1]))

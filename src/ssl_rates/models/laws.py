@@ -1,7 +1,7 @@
 """One face for SciPy's distributions: frozen or the newer kind, continuous or discrete."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from ..numerics.arrays import Array
-from .frozen import MAX_SHAPE, Classic, Normal, roots
+from .frozen import MAX_SHAPE, Classic, Normal
 
 
 class Law:
@@ -30,6 +30,12 @@ class Law:
             alike = len({part.kind for part in parts}) == 1
             whole.parts.append(type(parts[0]).stack(parts) if alike else _Each(parts))
         return whole
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        """The law with `function` applied to each of its arguments, which must all be `Frozen`."""
+        law = type(self)([], "")
+        law.parts = [replace(p, arguments=list(map(function, p.arguments))) for p in self.parts]
+        return law
 
     @property
     def varies(self) -> bool:
@@ -54,7 +60,8 @@ class Law:
     def log_density(self, x: Array, which: slice = slice(None)) -> Array:
         """The log density or mass of x, which is (..., features).
 
-        If the law `varies`, x is (1 or thetas, rows, features), for the θ in `which`.
+        If the law `varies`, x is (1 or thetas, rows, features), for the θ in `which`. If it
+        `contracts` too, x may hold sets, to which those θ are dealt.
         """
         if len(self.parts) == 1:
             return np.asarray(self.parts[0].log_density(x, which))
@@ -65,7 +72,7 @@ class Law:
         """Return (size, features)."""
         count = max(size, 2)  # SciPy drops the axis of a single draw
         draws = [np.reshape(part.draw(count, rng), (count, -1)) for part in self.parts]
-        return np.hstack(draws, dtype=float)[:size]
+        return np.asarray(np.hstack(draws) if draws[1:] else draws[0], dtype=float)[:size]
 
     @property
     def support(self) -> tuple[float, float]:
@@ -82,12 +89,12 @@ def _read(part: Any, name: str, count: int) -> Any:
         )
     if isinstance(getattr(part, "dist", None), scipy.stats.rv_continuous | scipy.stats.rv_discrete):
         shapes, loc, scale = part.dist._parse_args(*part.args, **part.kwds)
-        return Classic(part.dist, [_column(value, count) for value in (loc, scale, *shapes)])
+        return Classic([_column(value, count) for value in (loc, scale, *shapes)], part.dist)
     if type(part).__name__ == "multivariate_normal_frozen" and not part.allow_singular:
         cov = np.asarray(part.cov, float)
         if part.dim > 8 and np.count_nonzero(cov) == part.dim:  # which saves a matrix product
-            return Classic(scipy.stats.norm, [part.mean[None], np.sqrt(np.diag(cov))[None]])
-        return Normal(part.mean[None], roots(cov.tobytes(), part.dim))
+            return Classic([part.mean[None], np.sqrt(np.diag(cov))[None]], scipy.stats.norm)
+        return Normal([part.mean[None], cov[None]])
     return _Other(part, count)
 
 
@@ -179,5 +186,6 @@ def draw_mixture(
     if len(widths := {part.shape[1] for part in draws}) > 1:
         raise ValueError(f"the classes differ in their number of features: {sorted(widths)}")
     x = np.empty((size, draws[0].shape[1]))
-    x[np.argsort(y, kind="stable")] = np.vstack(draws)
+    for k, part in enumerate(draws):
+        x[np.flatnonzero(y == k)] = part
     return x, y

@@ -1,19 +1,18 @@
 """`MixtureModel`: a user's own classifier, made of SciPy distributions."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Array, blocks, log_sum_exp, quiet
-from .family import Family
+from ..numerics.arrays import Array, log_sum_exp, quiet
+from .family import Family, dealt, runs
+from .frozen import Frozen
 from .laws import Law, draw_mixture
 from .space import Theta, Thetas
 from .written import same_result
-
-_BLOCK = 2**15  # a law's formula holds several temporaries of this size at once
 
 
 class _Classes(NamedTuple):
@@ -129,15 +128,20 @@ class MixtureModel(Family):
     def _classes(self, thetas: Thetas) -> _Classes:
         """The classes at each θ, kept since freezing a law is slow."""
         if self not in thetas.memo:
-            at_once = thetas.count > 3 and self._broadcasts  # which costs four calls to learn
-            thetas.memo[self] = self._at_once(thetas) if at_once else self._in_turn(thetas)
+            if thetas.count <= 3:  # too few to repay the calls that show a quicker way
+                thetas.memo[self] = self._in_turn(thetas)
+            else:
+                thetas.memo[self] = (self._at_once if self._broadcasts else self._by_slopes)(thetas)
         classes: _Classes = thetas.memo[self]
         return classes
 
     @cached_property
+    def _trial_rows(self) -> Array:
+        return self.generate(self.probes().one(0), 7, np.random.default_rng(0))[0]
+
+    @cached_property
     def _broadcasts(self) -> bool:
-        probes = self.probes()
-        x, _ = self.generate(probes.one(0), 7, np.random.default_rng(0))
+        probes, x = self.probes(), self._trial_rows
         return same_result(self.log_table(probes, x), lambda: _table(self._at_once(probes), x))
 
     def _at_once(self, thetas: Thetas) -> _Classes:
@@ -148,6 +152,29 @@ class MixtureModel(Family):
                 return self._in_turn(thetas)
             raise
 
+    @cached_property
+    def _slopes(self) -> "_Slopes | None":
+        """The classes as linear functions of θ, if they are so all over the space."""
+        (origin, other, _), space = self.space.entries(self.probes()), self.space
+        steps = np.vstack([0 * origin, np.diag(other - origin)])
+        corners = self._in_turn(space.shift(self.probes().one(0), steps))
+        frozen = all(isinstance(part, Frozen) for law in corners.laws for part in law.parts)
+        slopes = _Slopes(origin, other - origin, corners)
+        far = space.constrain(np.random.default_rng(0).logistic(size=(24, space.size)))
+        return slopes if frozen and corners.weights.any(0).all() and self._on(slopes, far) else None
+
+    def _on(self, slopes: "_Slopes", thetas: Thetas) -> bool:
+        looped, rows = self._in_turn(thetas), self._trial_rows
+        return same_result(
+            _table(looped, rows), _table, slopes.at(self.space.entries(thetas)), rows
+        )
+
+    def _by_slopes(self, thetas: Thetas) -> _Classes:
+        """Some laws, such as `multivariate_normal`, can be frozen for one θ only."""
+        entries, middle = self.space.entries(thetas), thetas.take(np.array([thetas.count // 2]))
+        linear = self._slopes and self._on(self._slopes, middle)  # the user's code may have changed
+        return self._slopes.at(entries) if self._slopes and linear else self._in_turn(thetas)
+
     def _in_turn(self, thetas: Thetas) -> _Classes:
         weights, found = np.zeros((len(self.labels), thetas.count)), {}
         for g in range(thetas.count):
@@ -157,6 +184,22 @@ class MixtureModel(Family):
             return _Classes(weights, [])
         each = (found.get(g) or next(iter(found.values())) for g in range(thetas.count))
         return _checked(_Classes(weights, [Law.stack(laws) for laws in zip(*each, strict=True)]))
+
+
+class _Slopes(NamedTuple):
+    """The classes at the free entries `origin`, and after each of the `steps` from there."""
+
+    origin: Array
+    steps: Array
+    corners: _Classes
+
+    def at(self, entries: Array) -> _Classes:
+        def line(values: Array) -> Array:
+            moves, slopes = (entries - self.origin) / self.steps, values[1:] - values[0]
+            return values[0] + np.tensordot(moves, slopes, 1) if len(slopes) else values
+
+        weights, laws = self.corners
+        return _checked(_Classes(line(weights.T).T, [law.map(line) for law in laws]))
 
 
 def _is_distribution(weights: Array) -> Array:
@@ -178,22 +221,20 @@ def _table(classes: _Classes, x: Array, *, summed: bool = False) -> Array:
     out = np.empty((count, rows) if summed else (*weights.shape, rows))
     if not laws or not rows:
         return np.full(out.shape, -np.inf)
-    owner, log_weights = np.arange(count) // (count // len(sets)), np.log(weights)[..., None]
+    log_weights, each = np.log(weights)[..., None], count // len(sets)
     fixed = {k: law.log_density(sets) for k, law in enumerate(laws) if not law.varies}
-    varying = [law for law in laws if law.varies]
-    each, step = count // len(sets), max(1, _BLOCK * features // rows)
-    if all(law.contracts for law in varying) and (
-        len(sets) == 1 or each > max(step // features**2, 1)
-    ):
-        starts = (start for k in range(0, count, each) for start in range(k, k + each, step))
-        runs: Iterable[slice] = (slice(k, min(k + step, k - k % each + each)) for k in starts)
-    else:
-        runs = blocks(count, rows * (features if varying else 1), size=_BLOCK)
-    for run in runs if all(law.divisible for law in laws) else [slice(None)]:
-        own = owner[run] if owner[run][0] != owner[run][-1] else owner[run][:1]
+    contract = all(law.contracts or not law.varies for law in laws)
+    # A law's formula holds about four temporaries at once. A matrix product only reads the rows.
+    width = rows * (4 + features // each if contract else 4 * features)
+    parts = runs(len(sets), count, width) if all(law.divisible for law in laws) else None
+    for group, run in parts or [(slice(None), slice(0, count))]:
         table = np.empty((len(laws), *out[run].shape)) if summed else out[:, run]
         for k, law in enumerate(laws):
-            values = fixed[k][own] if k in fixed else law.log_density(sets[own], run)
+            if k in fixed:
+                values = dealt(fixed[k][group], table.shape[1])
+            else:
+                here = sets[group] if law.contracts else dealt(sets[group], table.shape[1])
+                values = law.log_density(here, run)
             np.add(log_weights[k, run], values, out=table[k])
         np.fmax(table, -np.inf, out=table)
         if summed:

@@ -30,6 +30,7 @@ class LabelIntegral:
     def __init__(self, model: "Family") -> None:
         self.model, self.support = model, Interval(*model.label_support)
         self._normal, self._level = True, 0
+        self._anywhere: Thetas | None = None
         self.calibrate(model.probes())
 
     def calibrate(self, thetas: Thetas) -> None:
@@ -46,6 +47,8 @@ class LabelIntegral:
         def agrees(value: Array) -> bool:
             return np.allclose(value, best, rtol=0, atol=1e-8)
 
+        if thetas.count > 1 and agrees(best[0]):  # as in a regression, θ leaves the law of x alone
+            self._anywhere = thetas.take(slice(1))
         self._normal &= agrees(slices.parabola())
         while self._level < _SMOOTH_LEVELS and not agrees(slices.trapezoid(self._level)[2]):
             self._level += 1
@@ -61,6 +64,10 @@ class LabelIntegral:
 
     def log_marginal(self, thetas: Thetas, x: Array) -> Array:
         """log p_θ(x). In one feature it is smooth, so that many rows can be read off a few."""
+        if self._anywhere:
+            values = self._direct(self._anywhere, x.reshape(-1, x.shape[-1]))
+            sets = values.reshape(len(x) if x.ndim == 3 else 1, -1)
+            return sets.repeat(thetas.count // len(sets), 0)
         low, high = (x.min(), x.max()) if x.size else (0, 0)
         if x.shape[-1] == 1 and thetas.count > 16 and low < high and not self.model.discrete[0]:
             unit = (2 * x[..., 0] - low - high) / (high - low)

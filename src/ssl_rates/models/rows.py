@@ -41,6 +41,8 @@ class Rows:
     def take(self, sets: Array | slice) -> "Rows":
         if self.x.ndim == 2:
             return Rows(self.x, self.y, self.counts[sets])
+        if np.array_equal((every := np.arange(len(self.x)))[sets], every):
+            return self  # which saves a copy of every row
         return Rows(self.x[sets], self.y[sets], self.counts[sets])
 
     def part(self, rows: Array | slice) -> "Rows":

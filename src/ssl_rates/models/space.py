@@ -89,6 +89,10 @@ class Space:
             [p.unconstrain(np.asarray(theta[k])) for k, p in self.parameters.items()]
         )
 
+    def entries(self, thetas: Thetas) -> Array:
+        """The free entries of each θ, in rows."""
+        return np.hstack([thetas[k][:, p.free] for k, p in self.parameters.items()])
+
     def shift(self, theta: Theta, change: Array) -> Thetas:
         """θ plus each row of `change`, which is stated in the free entries."""
         kinds = self.parameters.items()

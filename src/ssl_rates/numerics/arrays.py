@@ -1,6 +1,7 @@
 """Array types and the few array idioms that the whole package shares."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -62,6 +63,29 @@ def times(matrix: Array, columns: Array) -> Array:
     if max(*matrix.shape[-2:], columns.shape[-1]) <= _SMALL and matrix.size > 256:
         return np.asarray(np.einsum("...ij,...jk->...ik", matrix, columns, order="F"))
     return np.asarray(matrix @ columns)
+
+
+@quiet
+def inverse_root(covariance: Array) -> Array:
+    """L⁻¹, where L Lᵀ = covariance. A matrix that is not positive definite gets NaN or ∞.
+
+    LAPACK has a cost for each matrix and raises for the whole batch. So where there are many, or
+    one is at fault, they are split in halves, of which the second is a Schur complement.
+    """
+    q, half = covariance.shape[-1], covariance.shape[-1] // 2
+    if q == 1:
+        return np.asarray(1 / np.sqrt(covariance))
+    if covariance.size <= 32 * q * q:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.inv(np.linalg.cholesky(covariance).mT).mT
+    covariance = laid_out(covariance)
+    root = np.zeros_like(covariance, float)
+    first = root[..., :half, :half] = inverse_root(covariance[..., :half, :half])
+    below = times(covariance[..., half:, :half], first.mT)
+    rest = covariance[..., half:, half:] - times(below, below.mT)
+    second = root[..., half:, half:] = inverse_root(rest)
+    root[..., half:, :half] = -times(second, times(below, first))
+    return root
 
 
 def plain(a: Array) -> Any:

@@ -90,7 +90,9 @@ def by_sampling(
 ) -> Integral:
     """Draw independent clouds, of `count` points about each mode of the `guide`, or of f."""
     u, log_weight = sample(f, modes, count // (2 * _PARTS), _PARTS, rng, anneal=True, guide=guide)
-    return _pooled([Cloud(np.concatenate(u[:, k]), log_weight[:, k].ravel()) for k in range(_PARTS)])
+    return _pooled(
+        [Cloud(np.concatenate(u[:, k]), log_weight[:, k].ravel()) for k in range(_PARTS)]
+    )
 
 
 def merged(old: Integral, new: Integral, share: float, rng: np.random.Generator) -> Integral:

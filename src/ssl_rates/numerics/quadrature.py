@@ -75,7 +75,13 @@ def adapt(f: Callable[[Array], Array], edges: Array, tolerance: float) -> Array:
         settled = settled + whole[:, ~split].sum(1, keepdims=True)
         edges = np.r_[edges, middle[split]]
         low, high = np.r_[low[split], middle[split]], np.r_[middle[split], high[split]]
-    return np.sort(edges)
+    # Widths change gradually, so that the nodes crowd about a kink on both of its sides.
+    while True:
+        width = np.diff(edges := np.sort(edges))
+        wide = width > 3 * np.minimum(np.r_[width[1:], np.inf], np.r_[np.inf, width[:-1]])
+        if not wide.any() or len(edges) > 4 * _MAX_PANELS:
+            return edges
+        edges = np.r_[edges, (edges[:-1] + width / 2)[wide]]
 
 
 def bisected_rule(
@@ -181,6 +187,21 @@ def stretch(z: Array, weight: Array, knee: float = 4.0) -> tuple[Array, Array]:
     log_normal = -0.5 * (z**2 + np.log(2 * np.pi))
     log_volume = np.log(weight) + (np.log(np.cosh(z / knee)) - log_normal).sum(1)
     return knee * np.sinh(z / knee), log_volume
+
+
+def balanced(mass: Array, statistics: Array) -> Array:
+    """The masses nearest to these in entropy under which each column has the mean 0."""
+    scale = np.sqrt(mass @ np.square(statistics))
+    unit = statistics[:, scale > 0] / scale[scale > 0]
+    values, vectors = np.linalg.eigh((unit.T * mass) @ unit)
+    white = unit @ (vectors / np.sqrt(np.abs(values)))[:, values > 1e-12]  # the rest is rounding
+    for _ in range(12):
+        if np.abs(mean := mass @ white).max(initial=0) < 1e-14:
+            break
+        step = np.linalg.solve((white.T * mass) @ white, mean)
+        mass = mass * np.exp(-np.clip(white @ step, -1, 1))
+        mass /= mass.sum()
+    return mass
 
 
 def thin(mass: Array, count: int) -> tuple[Array, Array]:

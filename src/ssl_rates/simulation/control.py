@@ -11,9 +11,10 @@ from ..models.lumps import lumped
 from ..models.rows import Data
 from ..numerics.arrays import Array
 from ..theory.expansion import slopes
-from .landscape import Landscape
+from .landscape import Landscape, log_moment
 from .sources import Source
 
+_MAX_DIRECTIONS = 48  # a χ² on so many varies by a fifth, about what the control would leave
 _STEP = 1e-4  # deviations. A one-sided difference is off by half of that.
 
 
@@ -22,16 +23,16 @@ class Control:
 
     def __init__(self, landscape: Landscape, sources: list[Source]) -> None:
         self.landscape, self.root = landscape, landscape.main.root[0]
-        population, belief, size = landscape.population, landscape.belief, len(self.root)
-        self.slope, self.hessian = np.zeros(size), np.eye(size)  # as the redundancy has them
-        if not belief.true:
-            self.slope = landscape.expansion.slope @ self.root
-            self.hessian = self.root.T @ landscape.expansion.hessian @ self.root
-        else:
-            white = landscape.to_white @ self.root
-            if landscape.test:
-                own = white[: population.model.space.size]
-                self.hessian = own.T @ population.hessian[0] @ own
+        population, belief = landscape.population, landscape.belief
+        self.slope, self.hessian = self._risk_terms()
+        if belief.fits_itself:  # with no search to start, only the directions of the risk count
+            values, vectors = np.linalg.eigh(
+                self.hessian @ self.hessian + np.outer(*[self.slope] * 2)
+            )
+            if 0 < (held := values > 1e-12 * values[-1]).sum() < len(held) / 2:
+                self.root = self.root @ vectors[:, held]
+                self.slope, self.hessian = self._risk_terms()
+        size, white = len(self.slope), landscape.to_white @ self.root if belief.true else self.root
         self.mean, self.covariance = np.zeros(size), np.zeros((size, size))
         self._tables: dict[int, Array | None] = {}
         for source in (source for source in sources if landscape.counts[source.kind]):
@@ -39,7 +40,7 @@ class Control:
             if belief.true and not source.counted:
                 spread = white.T @ population.informations[kind] @ white
             else:
-                cells, table = population.cells(kind, source.level)
+                cells, table = source.scored
                 if belief.true:
                     table = table @ white
                 else:
@@ -48,6 +49,22 @@ class Control:
                 self.mean += source.size * weight * mean
             self.covariance += source.size * weight**2 * spread
             self._tables[kind] = table if source.counted else None
+
+    def _risk_terms(self) -> tuple[Array, Array]:
+        """The gradient and the Hessian in z of the risk, or of the redundancy."""
+        landscape, root = self.landscape, self.root
+        if not landscape.belief.true:
+            return landscape.expansion.slope @ root, root.T @ landscape.expansion.hessian @ root
+        if not landscape.test:
+            return 0 * root[0], np.eye(len(root))
+        white = (landscape.to_white @ root)[: landscape.population.model.space.size]
+        return 0 * root[0], white.T @ landscape.population.hessian[0] @ white
+
+    @property
+    def pays(self) -> bool:
+        """On raw rows each direction costs a pass, and with many a risk varies little anyway."""
+        raw = any(table is None for table in self._tables.values())
+        return not (raw and self.landscape.belief.fits_itself and len(self.slope) > _MAX_DIRECTIONS)
 
     def shifts(self, data: Data) -> Array:
         """Each set's z, whose mean is zero."""
@@ -58,7 +75,7 @@ class Control:
                 shift += belief.weights[kind] * (data[kind].counts @ table)
                 continue
             if thetas is None:
-                stencil = landscape.center + _STEP * np.vstack([0 * self.root[0], self.root.T])
+                stencil = landscape.center + _STEP * np.vstack([0 * landscape.center, self.root.T])
                 thetas = landscape.space.constrain(np.tile(stencil, (count, 1)))
             view, rows = belief.extended.views[kind], belief.read(kind, data[kind])
             if kind < 2 and belief.model.affine:
@@ -76,6 +93,25 @@ class Control:
             np.vecdot(shift @ self.hessian, shift) - np.vdot(self.hessian, self.covariance)
         ) / 2
         return np.column_stack([square, shift @ self.slope] if self.slope.any() else [square])
+
+    def misfit(self, sources: list[Source]) -> float:
+        """The relative error in the risk that comes from a kink between two nodes.
+
+        Under a true model a likelihood ratio has the mean 1. Where it has not, one deviation away,
+        the nodes give the likelihood the wrong curvature.
+        """
+        landscape, weight = self.landscape, np.diag(self.hessian)
+        truth = landscape.population.truth
+        if truth.model.trusted or not landscape.belief.true or truth.score_error < 1e-6:
+            return 0.0
+        steps = np.array([0.7, -0.7, 1, -1, 1.4, -1.4])[:, None, None] * self.root.T
+        thetas = landscape.space.constrain(landscape.center + np.vstack(steps))
+        total = np.zeros(thetas.count)
+        for source in (s for s in sources if s.counted and landscape.counts[s.kind]):
+            ratio = landscape.log_ratio(source.kind, thetas, source.cells.x, source.cells.y)
+            ratio /= landscape.belief.weights[source.kind]
+            total += landscape.counts[source.kind] * log_moment(source.cells.counts[0], ratio)
+        return float(abs(total.reshape(6, -1).mean(0) @ weight) / (weight.sum() or 1.0))
 
     def distance(self, other: "Control") -> float:
         """How far the risk moves between the measures of two controls, relative to itself."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincc
 
-from ..learners.bayes_mixture import check_proper
+from ..learners.posterior import check_proper
 from ..models.rows import Rows
 from ..numerics.arrays import Array
 from ..numerics.modes import Peaks, climb
@@ -22,6 +22,7 @@ from .replicates import Message, Replicates
 from .sampler import Sampler, tilted_sampler
 from .shared_nodes import SharedNodes
 from .sources import FEW, Source
+from .thinning import thinned
 
 _MAX_STEERED = 16  # parameters, past which scores would cost an outside learner more than its fit
 _MAX_NUMBERS = 2**22  # in the rows of one batch
@@ -70,9 +71,11 @@ class Engine:
             one for one, own in pairs if not plain and (own or one.space.size <= _MAX_STEERED)
         ]
         tolerance = 1e-6 if alone else rtol / 20
-        sources, self._controls, self.error = _refined(
-            list(dict.fromkeys(steered)), sources, tolerance
-        )
+        sources, controls, self.error = _refined(list(dict.fromkeys(steered)), sources, tolerance)
+        fewer = [thinned(source, distinct, rtol) for source in sources]
+        if any(source.fewer for source in fewer):
+            sources, controls = fewer, [Control(control.landscape, fewer) for control in controls]
+        self._controls = [control for control in controls if control.pays]
         self.sampler = Sampler(sources, [])
         if not plain:
             bayes = ours and all(landscape.belief.bayes for landscape in distinct)
@@ -82,7 +85,8 @@ class Engine:
 
         self._rows = sum(len(s.cells.x) if s.counted else s.size for s in sources)
         scale = max(landscape.scale for landscape in distinct)
-        pool = cache(lambda: PointPool(population, self.sizes, scale, rtol / 10))
+        least = max(landscape.level for landscape in distinct)
+        pool = cache(lambda: PointPool(population, self.sizes, scale, rtol / 10, least))
 
         def fitter(landscape: Landscape, outsider: Any) -> Fitter:
             if outsider is not None:
@@ -109,9 +113,9 @@ class Engine:
 
     def _adopt(self, fitters: list[Fitter]) -> None:
         self.fitters, self.seconds = fitters, sum(fitter.seconds for fitter in fitters)
-        numbers = (
-            self._rows * self._population.model.n_features + 2 * len(self._population.frame) ** 2
-        )
+        searches = not all(fitter.landscape.belief.fits_itself for fitter in fitters)
+        numbers = self._rows * self._population.model.n_features
+        numbers += 2 * len(self._population.frame) ** (1 + searches)  # a search has a frame a set
         self.chunk = max(1, min(_MAX_NUMBERS // numbers, *(fitter.chunk for fitter in fitters)))
 
     def finer(self, doubtful: Array) -> "Engine | None":
@@ -219,12 +223,10 @@ def _refined(
         error = max(old.distance(new) for old, new in zip(controls, others, strict=True))
         # On random nodes the curvature errs as much as the scores' spread, and counts twice.
         error *= 1 if population.truth.rule(0).exact or not counted else 3
+        misfit = max(control.misfit(sources) for control in controls)
+        settled, error = error <= tolerance and misfit < 0.003, error + misfit
         nodes = len(population.truth.rule(finer[0].level).x)
-        if (
-            error <= tolerance
-            or finer[0].level > 4
-            or nodes > min(4e4, 2e6 / len(population.frame))
-        ):
+        if settled or finer[0].level > 4 or nodes > min(4e4, 2e6 / len(population.frame)):
             break
         sources, controls = finer, others
     # An error in log p(x) that varies with θ pulls on the posterior m times over.

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..learners.base import Hints
 from ..learners.predictive import Predictive
-from ..learners.search import MAX_PERMUTED
-from ..models.family import Family
+from ..learners.search import MAX_PERMUTED, Hints
 from ..models.rows import Data
 from ..numerics.arrays import Array
 from .landscape import Landscape
@@ -70,15 +68,17 @@ class Batched(Fitter):
         belief, self.error = landscape.belief, pool.error if pool else 0.0
         # A sample of test points would put its noise in a floor, so it measures only the rest.
         self._floor = 0.0
-        if pool and not belief.true and not (belief.model.n_features == 1 and belief.model.classes):
-            self._floor, gap = landscape.floor
-            self.error = (self.error * landscape.fluctuation + gap) / landscape.scale
+        if pool and not belief.true:
+            floor, gap = landscape.floor
+            self._floor = floor * (belief.model.n_features > 1 or belief.model.classes is None)
+            share = landscape.fluctuation if self._floor else landscape.scale
+            self.error = (self.error * share + gap) / landscape.scale
         self.plug_in, self.seconds = not belief.bayes, 1e-4 + 1e-7 * effort * rows
-        # A family that has a fit of its own needs no hints, and exchanges of two classes are too
-        # few where labels are scarce and classes many.
-        own = type(belief.model).maximize is not Family.maximize and not belief.extended.kinds
+        # Exchanges of two classes are too few where labels are scarce and classes many.
         lost = len(belief.model.labels) > MAX_PERMUTED and landscape.rival_risk > 1e-3
-        self._peaks = None if lost or (own and self.plug_in) else landscape.peaks()
+        self._hints = Hints()
+        if not (lost or belief.fits_itself):
+            self._hints = Hints(landscape.peaks(), landscape.outposts)
 
     def finer(self) -> "Batched | None":
         if self.plug_in or self._effort >= 64:
@@ -91,7 +91,7 @@ class Batched(Fitter):
         belief, count = self.landscape.belief, len(data[0].counts)
         f = belief.objective(tuple(rows.occupied() for rows in data), prior=belief.bayes)
         rules, faults, warnings = belief.learner.learn_all(
-            f, Hints(self._peaks, shift, self._effort), rng
+            f, self._hints._replace(shift=shift, effort=self._effort), rng
         )
         if self.pool is None:
             truth = belief.extended.log_likelihood(belief.truth.take(np.zeros(count, int)), f.data)

@@ -18,6 +18,7 @@ from ..learners.search import (
     MAX_SCANNED,
     MAX_VACANT,
     PLATEAU,
+    candidates,
     is_symmetric,
     is_unimodal,
     relabeled,
@@ -27,6 +28,7 @@ from ..learners.summary import summarize
 from ..models.space import Thetas
 from ..numerics.arrays import Array, blocks
 from ..numerics.modes import Peaks, climb
+from ..numerics.quadrature import thin
 from ..theory.belief import Belief
 from ..theory.expansion import Expansion, plug_in_risk
 from ..theory.first_order import Curve
@@ -101,7 +103,10 @@ class Landscape:
     def floor(self) -> tuple[float, float]:
         """For a wrong model, the risk of its limit and the error in that; 0 if it is infinite."""
         assert isinstance(self.curve, WrongModel)
-        fine = plug_in_risk(self.belief, self.center, self.curve.level + 1)
+        if self.population.model.n_features == 1:  # where it costs little, the limit moves too
+            fine = self.curve.expansion(self._some, level=self.level + 2).terms[0]
+        else:
+            fine = plug_in_risk(self.belief, self.center, self.curve.level + 1)
         return (fine, abs(fine - self.expansion.terms[0])) if fine < np.inf else (0.0, 0.0)
 
     @cached_property
@@ -156,18 +161,18 @@ class Landscape:
             np.fmax(np.subtract(new, old, out=new).T, -1e200, out=ratio[part])
         return ratio if self.belief.weights[kind] == 1 else ratio * self.belief.weights[kind]
 
-    def _log_moments(self, kind: int, ratio: Array, mass: Array) -> Array:
-        return np.asarray(self.sizes[kind] * log_moment(mass, ratio * _POWERS))
+    def _bounds(self, u: Array, powers: Array) -> Array:
+        """Each kind's term in the log of Chernoff's bound, as (kinds, points, powers)."""
+        thetas, bounds = self.space.constrain(u), np.zeros((len(self.sizes), len(u), len(powers)))
+        for kind in np.flatnonzero(self.counts).tolist() if len(u) else ():
+            cells = self.population.cells(kind, 0)[0]
+            index, mass = thin(cells.counts[0], 2**18 // len(u))
+            ratio = self.log_ratio(kind, thetas, cells.x[index], cells.y[index])
+            bounds[kind].T[:] = [self.sizes[kind] * log_moment(mass, ratio * s) for s in powers]
+        return bounds
 
     def _rival(self, peak: Peaks) -> Rival:
-        thetas, bounds = (
-            self.space.constrain(peak.center),
-            np.zeros((len(self.sizes), len(_POWERS))),
-        )
-        for kind in np.flatnonzero(self.counts).tolist():
-            cells = self.population.cells(kind, 0)[0]
-            ratio = self.log_ratio(kind, thetas, cells.x, cells.y)
-            bounds[kind] = self._log_moments(kind, ratio, cells.counts[0])
+        bounds = self._bounds(peak.center, _POWERS)[:, 0]
         best = bounds.sum(0).argmin()
         # A kind that cannot tell the two apart keeps its true law.
         powers = _POWERS[best] * ((bounds[:, best] < -0.01) | (np.arange(len(bounds)) == 0))
@@ -216,6 +221,17 @@ class Landscape:
         peaks = ends[found].distinct() + bare
         rivals = (self._rival(peaks[[k]]) for k in range(len(peaks)))
         return [rival for rival in rivals if rival.log_chance > floor]
+
+    @cached_property
+    def outposts(self) -> Array:
+        """Random points, far from every peak, that a training set could favor."""
+        if is_unimodal(self.belief.extended) or self.space.size > MAX_SCANNED:
+            return np.empty(0)
+        u = candidates(self.expected, np.random.default_rng(0), 256)
+        u = u[self.peaks().distance2(u).min(0) > 25]
+        chances = self._bounds(u, _POWERS[4::5]).sum(0).min(1)
+        held = np.flatnonzero(chances > np.log(self.scale) + _MILLIONTH / 2)
+        return np.asarray(u[held[:: 1 + len(held) // 64]])
 
     def peaks(self, apart: float = 0.0) -> Peaks:
         """The main peak and the rivals. One that is no peak borrows its shape, if far `apart`."""

@@ -28,12 +28,13 @@ class PointPool:
     """
 
     def __init__(
-        self, population: Population, sizes: Array, scale: float, tolerance: float
+        self, population: Population, sizes: Array, scale: float, tolerance: float, least: int
     ) -> None:
+        """`least` is the coarsest level that resolves the learners' densities."""
         self.population, truth = population, population.truth
         gains = 1 / (sizes[0] + 2 + sizes[1:].sum() * population.information.spectrum)
         wanted = np.diag(population.hessian[0]) @ gains
-        for level in range(4):
+        for level in range(least, least + 4):
             gap = np.diag(_hessian(population, level)) @ gains - wanted
             self.error, exact = abs(gap / wanted) if wanted else 0.0, truth.rule(0).exact
             if population.by_lines:

@@ -20,20 +20,33 @@ FEW = 12
 
 @dataclass(frozen=True)
 class Source:
-    """Draws `size` examples of a `kind`, as counts on the rule at `level` if `counted`."""
+    """Draws `size` examples of a `kind`, as counts on the rule at `level` if `counted`.
+
+    `fewer` holds the indices and masses of some cells that stand in for all.
+    """
 
     population: Population
     kind: int
     size: int
     level: int
     counted: bool
+    fewer: tuple[Array, Array] | None = None
 
     @cached_property
     def cells(self) -> Rows:
         """Counts need nudged masses. Rows are drawn from the cells only under a tilt."""
         if self.counted:
-            return self.population.cells(self.kind, self.level)[0]
+            return self.scored[0]
         return self.population.rule_cells(self.kind, self.level)
+
+    @cached_property
+    def scored(self) -> tuple[Rows, Array]:
+        """The cells with nudged masses, and the truth's scores there."""
+        cells, scores = self.population.cells(self.kind, self.level)
+        if self.fewer is None:
+            return cells, scores
+        index, mass = self.fewer
+        return Rows.of(cells.x[index], cells.y[index], mass), scores[index]
 
     def draw(self, sizes: Array, masses: list[Array | None], rng: np.random.Generator) -> Rows:
         """Draw ``sizes[j]`` sets from the cells' ``masses[j]``, or from the true law for None."""
@@ -60,7 +73,7 @@ class Source:
     def _counts(self, count: int, mass: Array, rng: np.random.Generator) -> Array:
         cells = len(mass)
         if self.size > cells:
-            return rng.multinomial(self.size, mass, count)
+            return rng.multinomial(self.size, mass / mass.sum(), count)
         # With fewer rows than cells it is quicker to place the rows.
         cell = rng.choice(cells, (count, self.size), p=mass) + cells * np.arange(count)[:, None]
         return np.bincount(cell.ravel(), minlength=count * cells).reshape(count, cells)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from ..families.normal import coefficients, inverse_root, log_det, monomials, pairs
-from ..numerics.arrays import Array, times
+from ..families.normal import coefficients, log_det, monomials, pairs
+from ..numerics.arrays import Array, inverse_root, times
 
 Shape: TypeAlias = Literal["diagonal", "tied", "full"]
 

@@ -60,6 +60,12 @@ class Belief:
         pairs = zip(population.truths, self.extended.views, strict=True)
         self._codes = [_codes(seen.model, view) for seen, view in pairs]
 
+    @property
+    def fits_itself(self) -> bool:
+        """Whether the rule is the family's own fit, which needs no place to start."""
+        own = type(self.model).maximize is not Family.maximize
+        return own and not (self.bayes or self.extended.kinds)
+
     @cached_property
     def truth(self) -> Thetas:
         """The whole true θ, if the model is true."""

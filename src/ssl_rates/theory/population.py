@@ -17,6 +17,7 @@ from ..losses.base import Loss
 from ..models.family import Nodes
 from ..models.rows import Rows
 from ..numerics.arrays import Array
+from ..numerics.quadrature import balanced
 from .first_order import Curve, FirstOrder, ManyKinds, whitened_hessian
 from .testers import LineTester, RuleTester, Tester
 
@@ -118,14 +119,8 @@ class Population:
         rows = self.rule_cells(kind, level)
         mass, scores = rows.counts[0], self.scores(kind, rows.x, rows.y)
         values, vectors = np.linalg.eigh(gram(scores, mass))
-        held = values > 1e-12  # else the direction is null, and its scores are rounding
-        white = scores @ (vectors[:, held] / np.sqrt(values[held]))
-        for _ in range(12):
-            if np.abs(step := mass @ white).max(initial=0) < 1e-14:
-                break
-            mass = mass * np.exp(-np.clip(white @ step, -1, 1))
-            mass /= mass.sum()
-        return Rows.of(rows.x, rows.y, mass), scores
+        taught = scores @ vectors[:, values > 1e-12]  # the other scores are rounding
+        return Rows.of(rows.x, rows.y, balanced(mass, taught)), scores
 
     @property
     def by_lines(self) -> bool:

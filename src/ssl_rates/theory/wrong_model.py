@@ -40,21 +40,27 @@ class WrongModel:
     @cached_property
     def _resolution(self) -> tuple[int, float]:
         """The level of the rules at which the risk has stopped moving, and how much it moves."""
-        belief, shares = self.belief, np.ones(len(self.belief.weights))
-        scale = np.array([1, 0.01, 0.01])  # the risk at a hundred examples
+        belief, ones = self.belief, np.ones(len(self.belief.weights))
+        # The limit at another ratio may need finer nodes. On a line it costs little to look.
+        ratios = [ones, np.r_[1, 300, ones[2:]]][: 1 + (belief.model.n_features == 1)]
+
+        def terms(level: int) -> Array:
+            """The risk at a hundred examples."""
+            found = [self._expand(sizes / sizes.sum(), ones, level).terms for sizes in ratios]
+            return np.asarray(np.multiply(found, [1, 0.01, 0.01]))
 
         def cells(level: int) -> int:
             return len(belief.population.cells(0, level)[0].x)
 
         # The rule suits the truth, and may be far too coarse for the learner's density. Two levels
         # that share most of their nodes would agree, and show nothing.
-        coarse, error, old = 0, 0.0, self._expand(shares / len(shares), shares, 0).terms * scale
+        coarse, error, old = 0, 0.0, terms(0)
         for level in range(1, 9):
             if cells(level) < 1.4 * cells(coarse):
                 continue
-            new = self._expand(shares / len(shares), shares, level).terms * scale
-            gap = np.where(new == old, 0.0, np.abs(new - old)).sum()
-            error = float(np.fmin(gap and gap / np.abs(new[np.isfinite(new)]).sum(), 1.0))
+            gap = np.where((new := terms(level)) == old, 0.0, np.abs(new - old)).sum(1)
+            size = np.where(np.isfinite(new), np.abs(new), 0.0).sum(1)
+            error = float(np.fmin(gap / (size + 1e-300), 1.0).max())
             if error < 1e-4:
                 break
             coarse, old = level, new
@@ -82,11 +88,11 @@ class WrongModel:
         """Whether the terms grow with the rule's reach, as when a score has no variance."""
         return self.error > 0.5 and self.belief.population.truth.rule(0).exact
 
-    def expansion(self, sizes: Array, weight: float | None = None) -> Expansion:
+    def expansion(self, sizes: Array, weight: float | None = None, level: int = 0) -> Expansion:
         """At one size of each kind, and the learner's own unlabeled weight or another."""
         weights, sizes = self.belief.weights.copy(), _capped(sizes[None])[0]
         weights[1] = weights[1] if weight is None else weight
-        return self._expand(sizes / (sizes.sum() or 1.0), weights, self.level)
+        return self._expand(sizes / (sizes.sum() or 1.0), weights, level or self.level)
 
     def _expand(self, shares: Array, weights: Array, level: int) -> Expansion:
         if (key := (*np.log(shares).round(10), weights[1], level)) not in self._expansions:
@@ -104,9 +110,7 @@ class WrongModel:
         """θ*. A trace of the prior keeps it finite, and gives it a shape in every direction."""
         belief, rng = self.belief, np.random.default_rng(0)
         f = belief.expected(shape := limit_counts(counts), level)
-        own = not (belief.bayes or belief.extended.kinds) and belief.model.maximize(
-            f.data[0], f.data[1]
-        )
+        own = belief.fits_itself and belief.model.maximize(f.data[0], f.data[1])
         if own and not own.faults:  # a family's own fit is local, and its limit is where it leads
             starts = Peaks.at(f, f.locate(own.thetas))
         else:
