@@ -173,3 +173,18 @@ def test_known_densities_may_be_kernel_estimates():
     want = (2 * (f1(x) - f2(x)) ** 2 / (f1(x) + f2(x))).sum() * 0.005
     got = sr.fisher_information(sr.CastelliCover(f1=f1, f2=f2), 0.5).marginal
     assert got.item() == pytest.approx(want, rel=1e-7)
+
+
+@pytest.mark.parametrize("shape", [lambda v: v, abs, np.square])
+def test_joint_normal_laws_for_many_thetas_are_scipys_own(shape):
+    def laws(a, r):
+        spread = [[1, r], [r, 2]]
+        means = [0, 0], [shape(a), 1]
+        return {k: (0.5, stats.multivariate_normal(mean, spread)) for k, mean in enumerate(means)}
+
+    model = sr.MixtureModel(laws, bounds={"a": (-3, 3), "r": (-1, 1)})
+    rng = np.random.default_rng(1)
+    thetas, x = model.space.constrain(rng.normal(size=(40, 2))), rng.normal(size=(5, 2))
+    each = [[law.logpdf(x) for _, law in laws(**thetas.one(g)).values()] for g in range(40)]
+    np.testing.assert_allclose(model.log_table(thetas, x), np.swapaxes(each, 0, 1) + np.log(0.5))
+    assert (model._slopes is None) == (shape in (abs, np.square))

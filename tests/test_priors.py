@@ -1,5 +1,7 @@
 """Priors of every shape, each of which integrates to 1 over the valid θ."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -107,3 +109,45 @@ def test_a_posterior_with_many_parameters():
     fit = sr.BayesMixture(sr.NaiveBayes(2, [4] * 10)).fit(x, y)
     assert fit.predict_proba(x) == pytest.approx(exact / exact.sum(1, keepdims=True), abs=0.01)
     assert fit.log_evidence_ == pytest.approx(evidence, abs=0.05)
+
+
+def test_the_jeffreys_prior_on_the_weights_alone_is_a_beta_law():
+    model, theta = (
+        sr.GaussianMixture(2, 1),
+        {"weights": [0.3, 0.7], "means": [0, 3], "covariances": 1},
+    )
+    x, y = model.sample(theta, 30, rng=0)
+    named, given = (
+        sr.BayesMixture(model, {"weights": law}).fit(x, y)
+        for law in ("jeffreys", stats.beta(0.5, 0.5))
+    )
+    assert named.log_evidence_ == pytest.approx(given.log_evidence_, abs=0.05)
+
+
+def naive_bayes_sum(classes, x, y, pool):
+    """The log evidence of binary features, summed over every way to label the `pool`."""
+    rows, total = np.vstack([x, pool]), 0.0
+    ways = np.array([[*y, *way] for way in product(range(classes), repeat=len(pool))])
+    for member in (1.0 * (ways == k) for k in range(classes)):
+        size, ones = member.sum(1), member @ rows
+        total += special.gammaln(1 + size) + special.betaln(1 + ones, 1 + size[:, None] - ones).sum(
+            1
+        )
+    return (
+        special.logsumexp(total) + special.gammaln(classes) - special.gammaln(classes + len(rows))
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("classes", "features", "m"), [(2, 10, 12), (3, 8, 9)])
+def test_a_posterior_with_one_label_a_class_and_a_dozen_unlabeled_rows(classes, features, m):
+    rng, y = np.random.default_rng(0), np.arange(classes)
+    chances = rng.uniform(0.05, 0.95, (classes, features))
+    rows = 1 * (
+        rng.random((classes + m + 8, features)) < np.resize(chances, (classes + m + 8, features))
+    )
+    x, pool, test = np.split(rows, [classes, classes + m])
+    fit = sr.BayesMixture(sr.NaiveBayes(classes, [2] * features)).fit(x, y, pool)
+    exact = [[naive_bayes_sum(classes, [*x, row], [*y, k], pool) for k in y] for row in test]
+    assert fit.predict_proba(test) == pytest.approx(special.softmax(exact, 1), abs=0.01)
+    assert fit.log_evidence_ == pytest.approx(naive_bayes_sum(classes, x, y, pool), abs=0.05)

@@ -67,7 +67,8 @@ def _check_mass(truth: Truth) -> None:
         total, digits = total if total < 1e12 else np.inf, 3 if abs(total - 1) > 0.1 else 6
         raise ValueError(
             f"the density integrates to {total:.{digits}g}, not 1. Include every constant and "
-            "class weight in it, and set `support` or `label_support` if either is bounded"
+            "class weight in it, and set `support` or `label_support` if either is bounded. A "
+            "feature must have a density or take whole values: no atoms, and no other steps"
         )
     if model.classes is None and model.has_marginal:
         x = truth.pilot[0][:64]

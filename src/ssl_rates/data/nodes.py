@@ -33,13 +33,13 @@ def line_nodes(
     parts = []
     for low, high in pairwise(model.breaks(thetas.one(0)).tolist()):
         # In the unconstrained coordinate v, a density that is singular at an end is smooth.
-        span = Interval(low, high)
+        span = Interval(low, high, depth=700.0)
         inside = [span.inverse(g[(low < g) & (g < high)]) for g in groups]
         spread = [np.quantile(v, [0.16, 0.5, 0.84]) for v in inside if len(v) > 4]
         left, centers, right = np.array(spread or [np.array([-1.0, 0.0, 1.0])]).T
         edges = march(centers, np.maximum(right - left, 1e-300) / 2, 2.5, 0.0, 1e16)
         if span.finite_ends:  # stay where the map from v does not saturate
-            edges = np.unique(np.clip(edges, -200, 200))
+            edges = np.unique(np.clip(edges, -690 if low == 0 else -200, 200))
 
         def rule(edges: Array, span: Interval = span) -> tuple[Array, Array]:
             v, weight = panel_rule(edges[:-1], edges[1:])

@@ -27,7 +27,7 @@ from .priors import Prior
 from .search import Hints, find_modes, follow, weighty
 
 MAX_POSTERIOR_PARAMETERS = 70
-_TOLERANCE = 0.03  # in posterior standard deviations
+_TOLERANCE = 0.05  # in posterior standard deviations
 
 
 class BayesMixture(Learner):
@@ -53,9 +53,9 @@ class BayesMixture(Learner):
     ----------
     error_ : float
         The estimated error of the posterior mean, in posterior standard deviations, or of
-        `log_evidence_`, or four times that of a probability: whichever is largest.
+        `log_evidence_`, or six times that of a probability: whichever is largest.
     converged_ : bool
-        Whether that error is below 0.03. If not, `fit` warns.
+        Whether that error is below 0.05. If not, `fit` warns.
 
     Examples
     --------

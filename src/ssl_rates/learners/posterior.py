@@ -74,7 +74,7 @@ def _sample(f: Objective, shifted: LogDensity, modes: Peaks, rng: np.random.Gene
 
 
 def _tested(f: Objective, integral: Integral, rng: np.random.Generator) -> Integral:
-    """With an error that is four times a probability's, if need be: test points reweight draws."""
+    """With an error that is six times a probability's, if need be: test points reweight draws."""
     model, cloud = f.extended.model, integral.cloud
     if model.classes is None:
         return integral
@@ -83,7 +83,7 @@ def _tested(f: Objective, integral: Integral, rng: np.random.Generator) -> Integ
     x = np.vstack([model.generate(thetas.one(g), 2, rng)[0] for g in range(len(picks))])
     proba = np.exp([predictive(f, part).log_proba(x) for part in integral.rough])
     error = np.quantile(proba.std(0, ddof=1).max(0), 0.9) / len(proba) ** 0.5
-    return replace(integral, error=max(integral.error, 4 * float(error)))
+    return replace(integral, error=max(integral.error, 6 * float(error)))
 
 
 def _unseen(modes: Peaks) -> float:

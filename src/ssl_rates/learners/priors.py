@@ -184,13 +184,23 @@ class Prior:
                         f"finite bounds or a prior, such as prior={{{name!r}: stats.norm(0, 10)}}"
                     )
 
+    def _jeffreys_is_apart(self, rng: np.random.Generator) -> bool:
+        """Whether any Jeffreys factor is free of the parameters that have their default prior."""
+        if not self._jeffreys:
+            return True
+        u = np.zeros((2, self.space.size))
+        for name in (name for name, factor in self._factors.items() if factor is None):
+            u[:, self.space.slices[name]] = rng.normal(size=(2, 1))
+        first, second = self._log_jeffreys(self.extended.base(self.space.constrain(u)))
+        return bool(abs(first - second) < 1e-9)
+
     @cached_property
     def log_normalizer(self) -> float | None:
         """The log of the integral of `log_density` over the valid θ; None if it is improper."""
         model, rng = self.extended.model, np.random.default_rng(0)
 
         def f(u: Array, sets: Array | None = None) -> Array:
-            rows, narrow = u.reshape(-1, u.shape[-1]), bool(whole) and not self._jeffreys
+            rows = u.reshape(-1, u.shape[-1])
             values = self.log_density(rows, self.space.constrain(rows), narrow=narrow)
             return values.reshape(u.shape[:-1])
 
@@ -198,6 +208,7 @@ class Prior:
             return model.valid(self.extended.base(self.space.constrain(u)))
 
         whole = valid(rng.logistic(size=(512, self.space.size))).all()
+        narrow = bool(whole) and self._jeffreys_is_apart(rng)
         if (known := self.surely_proper and self._exact) and whole:
             return 0.0
         peaks = climb(f, Peaks.at(f, np.zeros((1, self.space.size))))

@@ -85,6 +85,7 @@ class Interval(Parameter):
     low: Any = -np.inf
     high: Any = np.inf
     shape: tuple[int, ...] = ()
+    depth: float = _MAX_LOG  # how far u follows a value toward the lower bound
 
     @classmethod
     def given(cls, name: str, ends: Any) -> "Interval":
@@ -118,9 +119,9 @@ class Interval(Parameter):
         if self.finite_ends == 0:
             return u
         if self.finite_ends == 2:
-            value = self.low + (self.high - self.low) * expit(np.maximum(u, -_MAX_LOG))
+            value = self.low + (self.high - self.low) * expit(np.maximum(u, -self.depth))
         elif self._finite[0]:
-            value = self.low + np.exp(np.clip(u, -_MAX_LOG, _MAX_LOG))
+            value = self.low + np.exp(np.clip(u, -self.depth, _MAX_LOG))
         else:
             value = self.high - np.exp(np.clip(-u, -_MAX_LOG, _MAX_LOG))
         inner = np.nextafter(self.low, self.high), np.nextafter(self.high, self.low)

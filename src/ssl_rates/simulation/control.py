@@ -10,11 +10,12 @@ from ..fisher.information import gram
 from ..models.lumps import lumped
 from ..models.rows import Data
 from ..numerics.arrays import Array
-from ..theory.expansion import slopes
+from ..theory.expansion import slopes, tail_share
 from .landscape import Landscape, log_moment
 from .sources import Source
 
 _MAX_DIRECTIONS = 48  # a χ² on so many varies by a fifth, about what the control would leave
+_RARE = 1 / 300  # a short run is unlikely to meet a training set of this chance
 _STEP = 1e-4  # deviations. A one-sided difference is off by half of that.
 
 
@@ -34,6 +35,7 @@ class Control:
                 self.slope, self.hessian = self._risk_terms()
         size, white = len(self.slope), landscape.to_white @ self.root if belief.true else self.root
         self.mean, self.covariance = np.zeros(size), np.zeros((size, size))
+        self._unseen = 0.0
         self._tables: dict[int, Array | None] = {}
         for source in (source for source in sources if landscape.counts[source.kind]):
             kind, weight, table = source.kind, belief.weights[source.kind], None
@@ -46,6 +48,9 @@ class Control:
                 else:
                     table = slopes(belief, kind, landscape.center, _STEP * self.root, cells) / _STEP
                 spread = gram(table - (mean := cells.counts[0] @ table), cells.counts[0])
+                if not belief.true:
+                    share = tail_share(table - mean, cells.counts[0], _RARE / source.size)
+                    self._unseen = max(self._unseen, share * landscape.fluctuation)
                 self.mean += source.size * weight * mean
             self.covariance += source.size * weight**2 * spread
             self._tables[kind] = table if source.counted else None
@@ -88,7 +93,13 @@ class Control:
         return shift
 
     def terms(self, shift: Array) -> Array:
-        """The quadratic less its mean and, if it is there, the linear term; as columns."""
+        """The quadratic less its mean and, if it is there, the linear term; as columns.
+
+        Under heavy tails, much of that mean comes from sets that a short run does not meet, and
+        whose risk is nothing like the quadratic. Then there are no terms.
+        """
+        if self._unseen > 0.005 * self.landscape.scale:
+            return shift[:, :0]
         square = (
             np.vecdot(shift @ self.hessian, shift) - np.vdot(self.hessian, self.covariance)
         ) / 2
@@ -111,6 +122,7 @@ class Control:
             ratio = landscape.log_ratio(source.kind, thetas, source.cells.x, source.cells.y)
             ratio /= landscape.belief.weights[source.kind]
             total += landscape.counts[source.kind] * log_moment(source.cells.counts[0], ratio)
+        total = np.abs(total) if truth.rule(0).exact else total  # random errors do cancel
         return float(abs(total.reshape(6, -1).mean(0) @ weight) / (weight.sum() or 1.0))
 
     def distance(self, other: "Control") -> float:

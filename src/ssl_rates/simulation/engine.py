@@ -72,7 +72,7 @@ class Engine:
         ]
         tolerance = 1e-6 if alone else rtol / 20
         sources, controls, self.error = _refined(list(dict.fromkeys(steered)), sources, tolerance)
-        fewer = [thinned(source, distinct, rtol) for source in sources]
+        fewer = [thinned(source, distinct, rtol / 10) for source in sources]
         if any(source.fewer for source in fewer):
             sources, controls = fewer, [Control(control.landscape, fewer) for control in controls]
         self._controls = [control for control in controls if control.pays]
@@ -134,7 +134,8 @@ class Engine:
         for control in self._controls:
             shift = control.shifts(data)
             shifts[control.landscape] = shift @ control.root.T
-            columns += [control.terms(shift), *[shift] * (8 * shift.shape[1] <= self.pilot)]
+            if (terms := control.terms(shift)).size:
+                columns += [terms, *[shift] * (8 * shift.shape[1] <= self.pilot)]
         values, doubt = np.zeros((2, count, len(self.fitters)))
         messages: Counter[Message] = Counter()
         seconds = 0.0

@@ -175,4 +175,5 @@ def _expansion(informations: list[Array], constant: float, *sizes: Any) -> Array
     def log_det(rows: Array) -> Array:
         return np.asarray(np.linalg.slogdet(np.tensordot(rows, informations, 1))[1])
 
-    return np.asarray(in_blocks(log_det, sizes, informations[0].size) / 2 + constant)
+    values = in_blocks(log_det, sizes, informations[0].size) / 2 + constant
+    return np.where(values > -np.inf, values, np.nan)  # it needs data on every parameter

@@ -31,12 +31,14 @@ class Expansion:
     """`terms` holds the floor and, times the total size, the bias and variance terms.
 
     `slope` and `hessian` are those of R at θ*, which is `center` in the prior's coordinates.
+    `remote` is the share of the scores' variance that comes from one example in 10⁹.
     """
 
     terms: Array
     center: Array
     slope: Array
     hessian: Array
+    remote: float = 0.0
 
 
 def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: int) -> Expansion:
@@ -55,9 +57,8 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         return _risk(belief, u, mixed, testers)
 
     masses = {kind: rows.counts[0] for kind, rows in cells.items()}
-    axes, open_axes = _axes(
-        peak.root[0], {k: scores(k, peak.root[0]) for k in cells}, masses, shares * weights
-    )
+    along = {k: scores(k, _STEP * peak.root[0]) / _STEP for k in cells}
+    axes, open_axes = _axes(peak.root[0], along, masses, shares * weights, ~space.unbounded)
     floor, *moved = risk(center + np.vstack([0 * center, open_axes.T]))
     size, flat = axes.shape[1], np.zeros((len(center),) * 2)
     if not size or not np.abs(np.subtract(moved, floor)).max(initial=0) < 1e-3:
@@ -104,7 +105,16 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         / scale.T
     )
     terms = np.array([floor, bias, np.vdot(hessian, spread) / 2 + blur])
-    return Expansion(terms, center, slope @ back, back.T @ hessian @ back)
+    remote = max(tail_share(centered[k], masses[k], 1e-9) for k in cells)
+    return Expansion(terms, center, slope @ back, back.T @ hessian @ back, remote)
+
+
+def tail_share(scores: Array, mass: Array, chance: float) -> float:
+    """The most of any score's variance that its largest values, of this chance, hold."""
+    order = np.argsort(-np.square(scores), 0)
+    parts = np.take_along_axis(mass[:, None] * np.square(scores), order, 0)
+    shares = (parts * (mass[order].cumsum(0) < chance)).sum(0) / parts.sum(0)
+    return float(np.nan_to_num(shares).max())
 
 
 def slopes(belief: Belief, kind: int, center: Array, axes: Array, rows: Rows) -> Array:
@@ -117,7 +127,7 @@ def slopes(belief: Belief, kind: int, center: Array, axes: Array, rows: Rows) ->
 
 
 def _axes(
-    root: Array, scores: dict[int, Array], masses: dict[int, Array], counts: Array
+    root: Array, scores: dict[int, Array], masses: dict[int, Array], counts: Array, bounded: Array
 ) -> tuple[Array, Array]:
     """Directions along which to take differences, and those that the likelihood leaves open.
 
@@ -125,15 +135,18 @@ def _axes(
     kind counted alike. So a direction that only a rare kind teaches is an axis of its own.
     """
     _, vectors = np.linalg.eigh(sum(gram(scores[k], masses[k]) for k in scores))
-    second, fourth = (
-        np.array([masses[k] @ np.square(scores[k] @ vectors) ** power for k in scores])
-        for power in (1, 2)
-    )
-    taught = limit_counts(counts)[list(scores)] @ second > 1e-2  # else the prior has set `root`
+    squares = {k: np.square(scores[k] @ vectors) for k in scores}
+    second = np.array([masses[k] @ squares[k] for k in scores])
+    # A rare class needs short steps, but a heavy tail must not shorten them without end.
+    fourth = sum(masses[k] @ np.minimum(squares[k], 1e4 * second.sum(0)) ** 2 for k in scores)
+    # The prior sets `root` along an axis that is open or at a bound. A short axis with so little
+    # information in it was set by a kink at one node, and is as taught as any.
+    short = np.linalg.norm((root @ vectors)[bounded], axis=0) < 1e-3
+    taught = limit_counts(counts)[list(scores)] @ second > np.where(short, 1e-8, 1e-2)
     axes, open_axes = root @ vectors[:, taught], root @ vectors[:, ~taught]
     # An open axis is far longer, so a trace of it in another would reach where it is not open.
     axes -= open_axes @ np.linalg.lstsq(open_axes, axes)[0]
-    return axes * np.sqrt(second.sum(0) / fourth.sum(0))[taught], open_axes
+    return axes * np.sqrt(second.sum(0) / fourth)[taught], open_axes
 
 
 def limit_counts(counts: Array) -> Array:

@@ -19,8 +19,6 @@ from .population import Population
 from .terms import RiskTerms
 from .wrong_model import WrongModel, own_curve
 
-_HEAVY = "the truth's tails are too heavy for the learner's model; simulate it with excess_risk"
-
 
 def learner_curve(population: Population, learner: Any, *, unlabeled: bool) -> Curve:
     """The theory of a user's `learner=`, for sizes that include `unlabeled` examples or not."""
@@ -38,7 +36,10 @@ def learner_curve(population: Population, learner: Any, *, unlabeled: bool) -> C
             "unlabeled_weight=1, or simulate it with excess_risk"
         )
     if isinstance(curve := own_curve(belief), WrongModel) and curve.diverges:
-        raise ValueError(f"this learner has no first-order risk, since {_HEAVY}")
+        raise ValueError(
+            "this learner has no first-order risk, since the truth's tails are too heavy for the "
+            "learner's model; simulate it with excess_risk"
+        )
     return curve
 
 
@@ -61,7 +62,7 @@ def _curve(
     if curve.error > 0.05:
         cause = "the model has too many features for quadrature; a smaller family would do better"
         if isinstance(curve, WrongModel) and truth.rule(0).exact:
-            cause = _HEAVY
+            cause = "the learner's density is too rough for them, or the truth's tails too heavy"
         warn(f"the integrals behind this result may be off by {curve.error:.0%}, since {cause}")
     return population, curve
 

@@ -45,8 +45,9 @@ class WrongModel:
         ratios = [ones, np.r_[1, 300, ones[2:]]][: 1 + (belief.model.n_features == 1)]
 
         def terms(level: int) -> Array:
-            """The risk at a hundred examples."""
+            """The risk at a hundred examples, and the other floor."""
             found = [self._expand(sizes / sizes.sum(), ones, level).terms for sizes in ratios]
+            found[1:] = [np.array([floor, 0, 0]) for floor, *_ in found[1:]]
             return np.asarray(np.multiply(found, [1, 0.01, 0.01]))
 
         def cells(level: int) -> int:
@@ -55,7 +56,7 @@ class WrongModel:
         # The rule suits the truth, and may be far too coarse for the learner's density. Two levels
         # that share most of their nodes would agree, and show nothing.
         coarse, error, old = 0, 0.0, terms(0)
-        for level in range(1, 9):
+        for level in range(1, 9 if len(ratios) > 1 else 5):
             if cells(level) < 1.4 * cells(coarse):
                 continue
             gap = np.where((new := terms(level)) == old, 0.0, np.abs(new - old)).sum(1)
@@ -85,8 +86,9 @@ class WrongModel:
 
     @property
     def diverges(self) -> bool:
-        """Whether the terms grow with the rule's reach, as when a score has no variance."""
-        return self.error > 0.5 and self.belief.population.truth.rule(0).exact
+        """Whether a score has no variance, or one that no training set would come near to."""
+        ones = np.ones(len(self.belief.weights))
+        return self._expand(ones / len(ones), ones, 0).remote > 0.2
 
     def expansion(self, sizes: Array, weight: float | None = None, level: int = 0) -> Expansion:
         """At one size of each kind, and the learner's own unlabeled weight or another."""
