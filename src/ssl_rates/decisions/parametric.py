@@ -124,7 +124,7 @@ def _judge(pilots: Pilots, p_values: Array, harm: float) -> tuple[Verdict, str, 
     """
     doubt, failed = pilots.doubt(p_values)[0], p_values[:, 0] <= max(0.01, p_values.min())
     chance = doubt * harm
-    verdict: Verdict = "helps" if chance < 0.3 else "hurts" if chance > 0.6 else "undecided"
+    verdict: Verdict = "helps" if chance < 0.25 else "hurts" if chance > 0.5 else "undecided"
     if doubt < 0.5 and verdict == "helps":
         reason = "Labeled and unlabeled rows point to the same classifier, and the model fits both"
         slight = "; but the classes overlap so much that the gain is slight, if any"

@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
-from scipy.special import gammaincc, huber, softmax
+from scipy.special import gammaincc, huber, log_softmax, ndtr, softmax
 
 from ..models.family import Family
 from ..models.rows import Fits, Rows
 from ..models.space import Thetas
-from ..numerics.arrays import Array, blocks, quiet
+from ..numerics.arrays import Array, blocks, log_sum_exp, quiet
 from .smooth_test import DEGREE, p_value, power_sums
 
 Fit: TypeAlias = Callable[[Rows, Rows, Thetas | None], Fits]
@@ -68,8 +68,8 @@ class Evidence(NamedTuple):
 class Pilots:
     """Training sets, fitted to labels `alone` (at the weight `least`) and at `full` weight.
 
-    `change` is the rise in the labels' loss from the one to the other. `of_features` holds the
-    p-values of one population, and of the model's law for the features.
+    `change` is the rise in the labels' loss from the one to the other. `tests` holds the p-values
+    of the full fit's confidence, of one population, and of the model's law for the features.
     """
 
     model: Family
@@ -80,7 +80,7 @@ class Pilots:
     alone: Fits
     full: Fits
     change: Array
-    of_features: Array
+    tests: Array
 
     @classmethod
     def of(
@@ -101,12 +101,13 @@ class Pilots:
                 kinds = labeled.take(sets), unlabeled.take(sets), draw(model, thetas, size, rng)
                 first, second, drawn = power_sums([_features(model, thetas, k) for k in kinds])
                 tests[:, sets] = p_value(first, second, 2), p_value(first + second, drawn, DEGREE)
+        tests = np.vstack([_confidence(model, full.thetas, labeled), tests])
         return cls(model, fit, labeled, unlabeled, least, alone, full, change, tests)
 
     def take(self, sets: Array) -> "Pilots":
         labeled, unlabeled = (rows.take(sets).occupied() for rows in (self.labeled, self.unlabeled))
         ends = self.least[sets], self.alone.take(sets), self.full.take(sets)
-        tests = self.change[sets], self.of_features[:, sets]
+        tests = self.change[sets], self.tests[:, sets]
         return Pilots(self.model, self.fit, labeled, unlabeled, *ends, *tests)
 
     def doubt(self, p_values: Array) -> Array:
@@ -125,9 +126,11 @@ class Pilots:
         """First that of the `change`, which is a log likelihood ratio and so about half a χ².
 
         Its degrees of freedom are the `optimism` that full weight removes, and one for its error.
+        A full fit that is too sure of itself shows the same fault, and the two tests seldom differ
+        by chance, so the lesser p-value stands for both.
         """
         agreement = gammaincc((np.maximum(optimism, 0) + 1) / 2, np.maximum(self.change, 0))
-        return np.vstack([agreement, self.of_features])
+        return np.vstack([np.minimum(agreement, self.tests[0]), self.tests[1:]])
 
     @property
     def faint(self) -> Array:
@@ -206,6 +209,17 @@ def log_losses(model: Family, thetas: Thetas, rows: Rows) -> Array:
     """−log p_θ(y | x) as (sets, rows). An impossible label costs what the least float would."""
     losses = model.log_marginal(thetas, rows.x) - model.log_joint(thetas, rows.x, rows.y)
     return np.asarray(np.fmin(losses, 745.0))
+
+
+def _confidence(model: Family, thetas: Thetas, rows: Rows) -> Array:
+    """The p-value of the likelihood ratio for scaling down the log odds, as wrong labels would."""
+    if model.classes is None:
+        return np.ones(thetas.count)
+    table = np.fmax(log_softmax(model.log_table(thetas, rows.x), 0), -745.0)
+    own = np.take_along_axis(table, np.broadcast_to(rows.y, table.shape[1:])[None], 0)[0]
+    scales = 1 - np.r_[0, np.geomspace(0.04, 0.9, 7)]
+    heights = np.array([np.vecdot(s * own - log_sum_exp(s * table), rows.counts) for s in scales])
+    return np.asarray(ndtr(-np.sqrt(2 * (heights.max(0) - heights[0]))))
 
 
 def _features(model: Family, thetas: Thetas, rows: Rows) -> tuple[Array, Array]:

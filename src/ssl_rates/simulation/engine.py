@@ -105,6 +105,9 @@ class Engine:
             self.pilot, self.least = 128, 400
         elif first.space.size <= 4:  # few directions make the risk skewed, and these fits are quick
             self.pilot, self.least = 64, 256
+        guarded = any(one.belief.weight == "auto" and one.belief.true for one in distinct)
+        if guarded and ours and self.sizes[:2].all() and self.sizes[1] < 1000 * self.sizes[0]:
+            self.least = 2048  # false alarms come in one set of a hundred, and add some 5%
         self.negligible = max(1e-12 * first.scale, 1e-26) if first.test else 1e-6  # as good as zero
         # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
         self.rounding = (

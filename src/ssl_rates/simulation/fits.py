@@ -59,7 +59,7 @@ class Fitter:
 class Batched(Fitter):
     """One of the package's own learners. With no `pool` of test points it gives the redundancy."""
 
-    chunk = 128
+    chunk = 256
 
     def __init__(
         self, landscape: Landscape, pool: PointPool | None, rows: int, effort: int = 1

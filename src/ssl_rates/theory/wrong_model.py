@@ -60,8 +60,8 @@ class WrongModel:
             if cells(level) < 1.4 * cells(coarse):
                 continue
             gap = np.where((new := terms(level)) == old, 0.0, np.abs(new - old)).sum(1)
-            size = np.where(np.isfinite(new), np.abs(new), 0.0).sum(1)
-            error = float(np.fmin(gap / (size + 1e-300), 1.0).max())
+            size = np.abs(new[0, np.isfinite(new[0])]).sum() + new[-1, 0] * (len(new) > 1)
+            error = float(np.fmin(gap.max() / (size + 1e-300), 1.0))
             if error < 1e-4:
                 break
             coarse, old = level, new
