@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import ssl_rates as sr
 from ssl_rates.learners import evidence, smooth_test
-from ssl_rates.learners.evidence import Pilots, choose_weights, draw, log_losses
+from ssl_rates.learners.evidence import Pilots, choose_weights, log_losses
 from ssl_rates.models.rows import Rows
 from ssl_rates.models.space import Thetas
 
@@ -26,7 +26,7 @@ def quietly():
 def sets(count, *sizes, model=MODEL, theta=THETA, seed=0):
     """Labeled rows, unlabeled rows, and any more labeled ones; each set has its own."""
     rng, thetas = np.random.default_rng(seed), Thetas.of(*[model.space.parse(theta)] * count)
-    rows = [draw(model, thetas, size, rng) for size in sizes]
+    rows = [model.generate_each(thetas, size, rng) for size in sizes]
     return [replace(part, y=part.y * (k != 1)) for k, part in enumerate(rows)]
 
 
@@ -224,3 +224,18 @@ def test_many_unlabeled_rows_show_a_misfit_that_a_few_thousand_draws_would_not()
     x = (3 * y + rng.normal(size=len(y)) * (1 + 0.5 * y))[:, None]
     found = weighed(Rows.of(x[:100], y[:100]), Rows.of(x[100:]), sr.GaussianMixture(2, 1))
     assert found.p_values[2] < 1e-4
+
+
+def test_a_few_wrong_labels_make_the_full_fit_too_sure():
+    rng, model = np.random.default_rng(0), sr.GaussianMixture(2, 4)
+    y = rng.integers(2, size=(200, 440))
+    x = rng.normal(size=(200, 440, 4)) + 1.75 * y[..., None]
+    pool = Rows(x[:, 40:], 0 * y[:, 40:], np.ones((200, 400)))
+
+    def rejected(labels):
+        with np.errstate(all="ignore"):
+            labeled = Rows(x[:, :40], labels, np.ones(labels.shape))
+            return (Pilots.of(model, labeled, pool, model.maximize, rng).tests[0] < 0.05).sum()
+
+    assert stats.binomtest(rejected(y[:, :40]), 200, 0.05, "greater").pvalue > 0.001
+    assert rejected(y[:, :40] ^ (np.arange(40) < 3)) > 160

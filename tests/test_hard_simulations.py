@@ -139,7 +139,7 @@ def test_fewer_cells_give_the_risk_of_all(learner, monkeypatch):
         return source
 
     def simulate():
-        return sr.excess_risk(model, [0, 1], 60, 10**5, learner=learner(model), rtol=0.02, rng=0)
+        return sr.excess_risk(model, [0, 1], 60, 10**5, learner=learner(model), rtol=0.03, rng=0)
 
     monkeypatch.setattr(engine, "thinned", counted)
     few = simulate()

@@ -14,7 +14,7 @@ from ..display.tables import Table, columns
 from ..fisher.boundary import Sweep
 from ..fisher.hessian import discriminant_hessian, rule_hessian
 from ..fisher.information import FisherInformation, matrices
-from ..learners.evidence import Fit, draw
+from ..learners.evidence import Fit
 from ..losses.base import Loss
 from ..losses.standard import LogLoss
 from ..models.family import Family
@@ -102,7 +102,7 @@ class Forecast:
         every, thetas = np.zeros(replicates(model), int), []
         for sets in blocks(len(every), (size + pool) * model.n_features, size=2**20):
             near = truth.thetas.take(every[sets])
-            rows = draw(model, near, size + pool, rng)
+            rows = model.generate_each(near, size + pool, rng)
             others = rows.part(slice(size, None)).scaled(weight)
             fits = fit(
                 rows.part(slice(size)), replace(others, y=np.zeros_like(others.y, int)), near

@@ -98,7 +98,11 @@ class Pilots:
             same = np.flatnonzero(sizes == size)
             for part in blocks(len(same), model.n_features * (size + unlabeled.x.shape[-2])):
                 thetas = full.thetas.take(sets := same[part])
-                kinds = labeled.take(sets), unlabeled.take(sets), draw(model, thetas, size, rng)
+                kinds = (
+                    labeled.take(sets),
+                    unlabeled.take(sets),
+                    model.generate_each(thetas, size, rng),
+                )
                 first, second, drawn = power_sums([_features(model, thetas, k) for k in kinds])
                 tests[:, sets] = p_value(first, second, 2), p_value(first + second, drawn, DEGREE)
         tests = np.vstack([_confidence(model, full.thetas, labeled), tests])
@@ -181,7 +185,7 @@ class Pilots:
 
         # A divergence is the mean log ratio, and to second order half its mean square. Huber's
         # function is the one where it is large and the other where small, with far less noise.
-        drawn = draw(model, self.full.thetas, _DRAWS, rng)
+        drawn = model.generate_each(self.full.thetas, _DRAWS, rng)
         losses = np.array([log_losses(model, fit.thetas, drawn) for fit in fits])
         if_right, doubt = huber(1, losses - losses[-1]).mean(2), self.doubt(p_values)
         risk = (1 - doubt) * labeled.sizes * if_right + doubt * if_wrong
@@ -196,13 +200,6 @@ def bayes_factor(p: Array) -> Array:
     """The mean over κ in (0, 1) of κ p^(κ − 1), which is a density for p if its test is upset."""
     surprise = np.clip(-np.log(p), 1e-4, 200)
     return np.asarray((np.expm1(surprise) - surprise) / surprise**2)
-
-
-def draw(model: Family, thetas: Thetas, size: int, rng: np.random.Generator) -> Rows:
-    """A set of labeled rows from each θ."""
-    sets = [model.generate(thetas.one(s), size, rng) for s in range(thetas.count)]
-    x, y = (np.array(part) for part in zip(*sets, strict=True))
-    return Rows(x, y, np.ones(y.shape))
 
 
 def log_losses(model: Family, thetas: Thetas, rows: Rows) -> Array:

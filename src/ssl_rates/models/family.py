@@ -116,6 +116,17 @@ class Family(Model):
         """Return `size` independent rows x and their labels."""
         raise NotImplementedError
 
+    def generate_each(self, thetas: Thetas, size: int, rng: np.random.Generator) -> Rows:
+        """A set of labeled rows from each θ."""
+        sets = [self._generate_at(thetas, g, size, rng) for g in range(thetas.count)]
+        x, y = (np.array(part) for part in zip(*sets, strict=True))
+        return Rows(x, y, np.ones(y.shape))
+
+    def _generate_at(
+        self, thetas: Thetas, index: int, size: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        return self.generate(thetas.one(index), size, rng)
+
     def log_joint(self, thetas: Thetas, x: Array, y: Array) -> Array:
         """log p_θ(x, y), as (thetas, rows). A real y may differ by θ, along a first axis."""
         own = np.broadcast_to(dealt(y, thetas.count), (1, thetas.count, y.shape[-1]))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from ..numerics.arrays import Array
-from .frozen import MAX_SHAPE, Classic, Normal
+from .frozen import MAX_SHAPE, Classic, Frozen, Normal
 
 
 class Law:
@@ -31,8 +31,13 @@ class Law:
             whole.parts.append(type(parts[0]).stack(parts) if alike else _Each(parts))
         return whole
 
+    @property
+    def frozen(self) -> bool:
+        """Whether the arguments can be read."""
+        return all(isinstance(part, Frozen) for part in self.parts)
+
     def map(self, function: Callable[[Array], Array]) -> Self:
-        """The law with `function` applied to each of its arguments, which must all be `Frozen`."""
+        """The law with `function` applied to each of its arguments, if it is `frozen`."""
         law = type(self)([], "")
         law.parts = [replace(p, arguments=list(map(function, p.arguments))) for p in self.parts]
         return law

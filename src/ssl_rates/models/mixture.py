@@ -9,7 +9,6 @@ import numpy as np
 
 from ..numerics.arrays import Array, log_sum_exp, quiet
 from .family import Family, dealt, runs
-from .frozen import Frozen
 from .laws import Law, draw_mixture
 from .space import Theta, Thetas
 from .written import same_result
@@ -104,6 +103,15 @@ class MixtureModel(Family):
                 f"the bounds or mend components ({error})"
             ) from error
 
+    def _generate_at(
+        self, thetas: Thetas, index: int, size: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        weights, laws = self._classes(thetas)  # which are frozen once for all the θ
+        if not (weights[:, index].any() and all(law.frozen for law in laws)):
+            return self.generate(thetas.one(index), size, rng)
+        own = [law.map(lambda argument: argument[[index % len(argument)]]) for law in laws]
+        return draw_mixture(weights[:, index], own, size, rng)
+
     def breaks(self, theta: Theta) -> Array:
         return np.unique([law.support for law in self._parts(theta).laws])
 
@@ -158,7 +166,7 @@ class MixtureModel(Family):
         (origin, other, _), space = self.space.entries(self.probes()), self.space
         steps = np.vstack([0 * origin, np.diag(other - origin)])
         corners = self._in_turn(space.shift(self.probes().one(0), steps))
-        frozen = all(isinstance(part, Frozen) for law in corners.laws for part in law.parts)
+        frozen = all(law.frozen for law in corners.laws)
         slopes = _Slopes(origin, other - origin, corners)
         far = space.constrain(np.random.default_rng(0).logistic(size=(24, space.size)))
         return slopes if frozen and corners.weights.any(0).all() and self._on(slopes, far) else None

@@ -75,7 +75,8 @@ class _Warp:
         stops = np.sinh(_SLICE)[:, None] * self.root.mT[:, :, None]
         values = target(self.center[:, None] + stops.reshape(count, -1, size), np.arange(count))
         values = values.reshape(count, size, -1)
-        fall = np.nan_to_num(values.max(2, keepdims=True) - values).clip(max=1e3)
+        # A wall may stand anywhere between two stops, so no fall is taken to be very steep.
+        fall = np.fmin(values.max(2, keepdims=True) - values, 1 + 2 * np.sinh(_SLICE) ** 2)
         # The signed root of the fall is nearly straight, and so is the thing to interpolate.
         root = np.sqrt(2 * fall) * np.sign(np.arange(len(_SLICE)) - values.argmax(2)[..., None])
         edges = np.sinh(np.linspace(_SLICE[0], _SLICE[-1], 129))

@@ -91,8 +91,13 @@ class Belief:
     def expected(self, counts: Array, level: int, *, prior: bool = True) -> Objective:
         """The objective on average over training sets, in which each kind has these `counts`."""
         none = Rows.of(np.empty((0, self.model.n_features)))
-        cells = self.population.cells
-        data = (cells(k, level)[0].scaled(c) if c else none for k, c in enumerate(counts))
+
+        def rows(kind: int) -> Rows:
+            """Without the faintest cells, where a chance in a user's formula rounds to 0 or 1."""
+            cells = self.population.cells(kind, level)[0]
+            return cells.part(np.flatnonzero(cells.counts[0] > 1e-15)).scaled(counts[kind])
+
+        data = (rows(kind) if count else none for kind, count in enumerate(counts))
         return self.objective(tuple(data), prior=prior)
 
     def risk(self, rules: Predictive, tester: Tester, *, ties: bool = False) -> Array:
