@@ -175,8 +175,17 @@ def test_intervals_widen_with_the_reach_and_sizes_broadcast(helped):
 
 def test_no_errors_in_a_pilot_do_not_promise_none():
     report = assess(X[:100] + 9 * Y[:100, None], Y[:100], learner=RidgeClassifier())
-    assert report.baseline == pytest.approx(0)
+    assert report.baseline == report.plan(**PRICES, budget=50).cost == 0
     assert report.expected_loss().confidence_interval().high == pytest.approx(0.03, abs=0.005)
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_labels_unit_only_scales_the_curve(unit):
+    plain, scaled = (
+        assess(X[:60, 1:], X[:60, 0] * u, learner=LinearRegression()).gain(200) for u in (1, unit)
+    )
+    expected = np.multiply(plain.confidence_interval(), unit**2)
+    np.testing.assert_allclose(scaled.confidence_interval(), expected, rtol=1e-6)
 
 
 def test_any_curve_makes_a_report():

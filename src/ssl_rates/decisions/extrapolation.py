@@ -10,6 +10,7 @@ Every quantity here has a last axis of draws. The first draw weighs the rows ali
 median of all that is unknown, and gives the estimate. The others give the intervals.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,12 +45,14 @@ def extrapolate(
     weights, chances = rng.gamma(_SHAPE, size=(member.shape[1], _DRAWS)), rng.random((11, _DRAWS))
     weights[:, 0], chances[:, 0] = 1, 0.5
     weights /= member.sum(0) @ weights
+    unit = trials.losses.max()  # so that no square overflows, and a loss of 0 stays 0
+    trials = replace(trials, losses=trials.losses / (unit or 1))
     rows = np.array([trials.by_row(trials.test), trials.by_row(trials.train)])
     held, seen = (rows.reshape(-1, n) @ member @ weights).reshape(2, 3, 2, -1) + 1e-300
 
-    terms = _terms(
-        trials, held, *_excess(trials.sizes + _START, held, seen, chances[:4]), chances[4:10]
-    )
+    excess, alpha = _excess(trials.sizes + _START, held, seen, chances[:4])
+    terms = _terms(trials, held, excess, alpha, chances[4:10])
+    terms[:3] *= unit
     # The pilot may have missed some of the worst rows: up to three, at the end of the interval.
     terms[0] += trials.worst / n * np.maximum(-np.log(2 * chances[10]), 0)
     return Curve(n, m, *(partial(_loss, each, most, ceiling) for each in (terms[:, 0], terms)))
@@ -57,7 +60,7 @@ def extrapolate(
 
 def _loss(terms: Array, most: float, ceiling: float, n: Array, m: Array) -> Array:
     """The loss, with n^−α (n + m)^−β in its excess. In that term m fades past reach · n."""
-    floor, scale, alpha, beta, reach, harm, knee = terms
+    floor, scale, harm, alpha, beta, reach, knee = terms
     per_row = n / np.minimum(m, most)
     excess = scale * (n + _START) ** -alpha * (n + n / (per_row + 1 / reach)) ** -beta
     return np.asarray(np.minimum(floor + excess + harm / (1 + knee * per_row), ceiling))
@@ -108,10 +111,10 @@ def _terms(trials: Trials, held: Array, excess: Array, alpha: Array, chances: Ar
     harm = np.where(effect < 0, change * (1 + knee * per_row), 0)
 
     # The curve passes through the better arm at the pilot's own sizes.
-    excess, rows = scale * (n + _START) ** -alpha, np.where(helped, rows, 1)
-    alpha = np.maximum(alpha - beta / rows, alpha / 2)  # labels are rows too, which β has counted
-    scale = excess * (n + _START) ** alpha * (n * rows) ** beta
-    return np.array([floor, scale, alpha, beta, reach, harm, knee])
+    rows = np.where(helped, rows, 1)
+    slower = np.minimum(beta / rows, alpha / 2)  # labels are rows too, which β has counted
+    scale, alpha = scale * (n + _START) ** -slower * (n * rows) ** beta, alpha - slower
+    return np.array([floor, scale, harm, alpha, beta, reach, knee])
 
 
 def _luck(trials: Trials) -> float:
