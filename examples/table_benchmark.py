@@ -157,7 +157,7 @@ def measure(x, y, pilots, cached):
 
     *rivals, rival_seconds = np.mean([cached(peers)(x, y, seed) for seed in seeds], 0)
     ours, seconds = np.mean([cached(stack)(x, y, 100, 1500, seed) for seed in seeds], 0)
-    shared = {"ratio": ours / min(rivals), "real": y.dtype == float}
+    shared = {"ratio": ours / min(rivals), "real": y.dtype == float, "small covered": np.nan}
     if not shared["real"]:
         shared |= {"time": seconds / rival_seconds, "above": ours - truth(100, 0, 4)}
         shared["cut"] = 1 - truth(100, 1200) / truth(100, 0)
