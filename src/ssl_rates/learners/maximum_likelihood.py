@@ -116,7 +116,7 @@ class MaximumLikelihood(Learner):
 
             def fit(labeled: Rows, unlabeled: Rows, near: Thetas | None) -> Fits:
                 pair = replace(f, extended=plain, data=(labeled, unlabeled))
-                return maximum(pair, rng, near or (None if extra else hints._replace(shift=0.0)))
+                return maximum(pair, rng, near or hints.first(plain.space.size))
 
             weights, fits = choose_weights(self.model, labeled, unlabeled, fit, rng)
             if not extra:

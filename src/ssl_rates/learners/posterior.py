@@ -16,7 +16,7 @@ from .summary import summarize
 _AIM = 0.0125  # which keeps the log evidence to 0.05 at four errors
 _ROUGH = 1.5 * _AIM  # past this, a probability may be off by 0.01
 _FIRST = 8192  # draws
-_SECONDS = 0.3  # a parameter, by the objective's formula; four times that while it is rough
+_SECONDS = 0.2  # a parameter, by the objective's formula; six times that for a rough probability
 
 
 def integrate(f: Objective, rng: np.random.Generator) -> Integral:
@@ -65,7 +65,8 @@ def _sample(f: Objective, shifted: LogDensity, modes: Peaks, rng: np.random.Gene
             if gain + 2 * integral.error > 1.5 * other.error:
                 draw, integral = guided, other
     while True:
-        affordable = _SECONDS * size * (4 if integral.error > _ROUGH else 1) / (f.seconds - spent)
+        rough = integral.error > _ROUGH and f.extended.model.classes is not None
+        affordable = _SECONDS * size * (6 if rough else 1) / (f.seconds - spent)
         if (growth := min((integral.error / _AIM) ** 2, affordable)) < 1.1:
             return integral
         wanted = np.clip((growth - 1) * total, _FIRST, MAX_NUMBERS / 2 / size / len(modes))

@@ -11,7 +11,7 @@ from ..models.family import Family
 from ..models.rows import Rows
 from ..models.space import Thetas
 from ..numerics.arrays import Array, log_sum_exp
-from ..numerics.modes import Peaks, climb, polish
+from ..numerics.modes import Peaks, climb, polish, triangular
 from .objective import Objective
 from .summary import summarize
 
@@ -35,6 +35,13 @@ class Hints(NamedTuple):
     outposts: Array = np.empty(0)
     shift: Array | float = 0.0
     effort: int = 1
+
+    def first(self, size: int) -> "Hints":
+        """The hints for a fit of the first parameters alone, to another part of the data."""
+        if (peaks := self.peaks) is None:
+            return self
+        own = replace(peaks, center=peaks.center[:, :size], root=triangular(peaks.root[:, :size]))
+        return Hints(own, self.outposts[..., :size])
 
 
 def find_modes(f: Objective, rng: np.random.Generator, depth: float = _DEPTH) -> Peaks:
