@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 
 from ..numerics.arrays import Array
 from ..numerics.quadrature import grid
+from ..numerics.roots import find_roots
 
 MAX_COUNT = 1e30
 _POINTS = 512  # in a grid, which for two kinds holds every purchase of up to so many labels
@@ -171,8 +171,12 @@ class Market:
         # In smaller amounts a kind's effect could be lost in the curve's own numerical error.
         amounts = np.ceil(spare.sum() * np.geomspace(1e-3, 1e3, 13))
         kept, spared = rise(np.array([[0.0], [1.0]]), amounts)
-        found = find_root(rise, (0.0, 1.0), args=(amounts,), tolerances={"xrtol": 1e-7})
-        shares = np.where(spared <= 0, 1.0, np.nan_to_num(found.x)) * (kept < -_TIE * abs(risk))
+        shares = 1.0 * (kept < -_TIE * abs(risk))
+        some = np.flatnonzero(shares * (spared > 0))
+        low, high = np.zeros(len(some)), np.ones(len(some))
+        shares[some] = find_roots(
+            lambda i, t: rise(t, amounts[some[i]]), low, high, kept[some], spared[some]
+        )
         return float((shares / amounts).max() * self.cost(spare))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,13 +35,6 @@ class Plan(Prose):
     cost : float
     risk : float
         The forecast at the totals: an excess risk, or a held-out loss if there is no model.
-    saving : float
-        How much more it would cost to reach that risk, or the target, with labels alone.
-    break_even_price : float
-        The price of an unlabeled example above which none is worth buying, but for small change
-        that is left over.
-    break_even_prices : dict
-        The same for each other kind, with the other prices as they are.
     reliable : bool
         Whether the forecast can be trusted. `notes` says why not.
     notes : tuple of str
@@ -54,9 +48,6 @@ class Plan(Prose):
     total_extra: dict[Kind, int]
     cost: float
     risk: float
-    saving: float
-    break_even_price: float
-    break_even_prices: dict[Kind, float]
     reliable: bool
     notes: tuple[str, ...]
     _request: Request
@@ -64,6 +55,36 @@ class Plan(Prose):
     _loss: str
     _measure: str
     _simulate: Callable[..., RiskEstimate] | None = None
+
+    @property
+    def _bought(self) -> Array:
+        return np.array([self.n, self.m, *self.extra.values()], dtype=float)
+
+    @cached_property
+    @quiet
+    def saving(self) -> float:
+        """How much more it would cost to reach `risk`, or the target, with labels alone."""
+        market, labels = self._request.market(self._curve), np.eye(len(self._bought))[0]
+        level = self.risk if self._request.target is None else self._request.target
+        alone = market.needed(0 * labels, MAX_COUNT * labels, level)
+        return float(market.cost(alone) - self.cost) if market.risk(alone) <= level else np.inf
+
+    @cached_property
+    def break_even_price(self) -> float:
+        """The price of an unlabeled example above which none is worth more than small change."""
+        return self._break_even(1)
+
+    @cached_property
+    def break_even_prices(self) -> dict[Kind, float]:
+        """The same for each other kind, with the other prices as they are."""
+        return {kind: self._break_even(k) for k, kind in enumerate(self.extra, 2)}
+
+    @quiet
+    def _break_even(self, kind: int) -> float:
+        request, market, rest = self._request, self._request.market(self._curve), self._bought
+        if rest[kind]:
+            rest = request.best(market.only(np.arange(len(rest)) != kind))
+        return max(0.0, market.worth(rest, kind) - float(request.fees[kind]))
 
     @quiet
     def forecast(self, n: Any, m: Any = 0, *, extra: Mapping[Kind, Any] | None = None) -> Any:
@@ -119,7 +140,7 @@ class Plan(Prose):
 
     def _shares(self, market: Market, money: float) -> list[tuple[str, float, Array, Array]]:
         """For each kind with a price: its name, its share, and the risk at other shares."""
-        bought, curves = np.array([self.n, self.m, *self.extra.values()], dtype=float), []
+        bought, curves = self._bought, []
         priced = (market.prices > 0) & (market.caps > 0)
         for k in np.flatnonzero(priced):
             others = priced & (np.arange(len(bought)) != k)
@@ -175,19 +196,12 @@ def choose(
     """
     market, target, kinds = request.market(risk), request.target, request.kinds
     bought = request.best(market) if bought is None else bought
-    reached, cost, units = float(market.risk(bought)), market.cost(bought), np.eye(len(bought))
+    reached = float(market.risk(bought))
     if target is not None and reached > target:
         raise ValueError(
             f"{request.target_name}={target:g} is out of reach: no purchase of up to "
             f"{request.caps[0]:g} examples of each kind gets below {reached:.3g}; raise the target"
         )
-    level = reached if target is None else target
-    alone = market.needed(0 * bought, MAX_COUNT * units[0], level)
-    prices = []
-    for k in range(1, len(bought)):
-        rest = request.best(market.only(1 - units[k])) if bought[k] else bought
-        prices.append(max(0.0, market.worth(rest, k) - float(request.fees[k])))
-
     notes = []
     if not bought.any():
         met = "The target is met with no purchase."
@@ -208,11 +222,8 @@ def choose(
         total_n=totals[0],
         total_m=totals[1],
         total_extra=dict(zip(kinds, totals[2:], strict=True)),
-        cost=float(cost),
+        cost=float(market.cost(bought)),
         risk=reached,
-        saving=float(market.cost(alone) - cost) if market.risk(alone) <= level else np.inf,
-        break_even_price=prices[0],
-        break_even_prices=dict(zip(kinds, prices[1:], strict=True)),
         reliable=True,
         notes=tuple(notes),
         _request=request,

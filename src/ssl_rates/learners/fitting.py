@@ -16,7 +16,7 @@ _NO_ROWS = (
     "there are no rows to fit: give labeled rows, or unlabeled ones and an unlabeled_weight "
     "above 0; BayesMixture can predict from its prior alone"
 )
-_CLOSE = 0.01  # deviations. The move that is this short is still made, and leaves far less.
+_CLOSE = 0.01  # deviations an axis. The move that is this short is still made, and leaves far less.
 
 
 def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None = None) -> Fits:
@@ -36,7 +36,7 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
     if not extended.kinds and (fits := extended.model.maximize(f.data[0], f.data[1], start)):
         return fits
     if isinstance(near, Hints) and near.peaks is not None:
-        peaks = follow(f, near, _CLOSE)
+        peaks = follow(f, near, _CLOSE * f.space.size**0.5)
     elif start is not None:
         peaks = polish(f, climb(f, Peaks.at(f, f.locate(start), None, every), shaped=False), _CLOSE)
     else:
