@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
 import ssl_rates as sr
-from ssl_rates.decisions.curve import Curve
+from ssl_rates.decisions.curve import PilotCurve
 from ssl_rates.decisions.report import Assessment
 from ssl_rates.sklearn import SemiSupervisedClassifier
 
@@ -192,7 +192,7 @@ def test_any_curve_makes_a_report():
     def theory(n, m):
         return 0.3 + 2 / (n + 0.1 * m)
 
-    curve = Curve(50, 500, theory, lambda n, m: theory(n, m) * np.linspace(0.9, 1.1, 41))
+    curve = PilotCurve(50, 500, theory, lambda n, m: theory(n, m) * np.linspace(0.9, 1.1, 41))
     report = Assessment(None, curve, "log")
     assert report.exchange_rate.estimate == pytest.approx(10, rel=0.01)
     assert curve.worth(50, 500).estimate == pytest.approx(50)

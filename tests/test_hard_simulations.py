@@ -6,7 +6,7 @@ from known import assert_close
 from scipy import optimize, special, stats
 
 import ssl_rates as sr
-from ssl_rates.simulation import engine
+from ssl_rates.simulation import resolution
 
 
 def pair(law, low=-6, high=8):
@@ -134,17 +134,17 @@ def test_lines_cover_every_face_between_three_classes():
 def test_fewer_cells_give_the_risk_of_all(learner, monkeypatch):
     model, sizes = pair(lambda loc: [stats.t(4, loc)] * 4), []
 
-    def counted(source, *others, thinned=engine.thinned):
+    def counted(source, *others, thinned=resolution.thinned):
         sizes.append((len(source.cells.x), len((source := thinned(source, *others)).cells.x)))
         return source
 
     def simulate():
         return sr.excess_risk(model, [0, 1], 60, 10**5, learner=learner(model), rtol=0.03, rng=0)
 
-    monkeypatch.setattr(engine, "thinned", counted)
+    monkeypatch.setattr(resolution, "thinned", counted)
     few = simulate()
     assert 10 * sizes[1][1] < sizes[1][0]
-    monkeypatch.setattr(engine, "thinned", lambda source, *_: source)
+    monkeypatch.setattr(resolution, "thinned", lambda source, *_: source)
     assert_close(few, (every := simulate()).estimate, every.standard_error)
 
 

@@ -9,8 +9,8 @@ from test_kinds import CROWD, MODEL, THETA, Offset, informative
 
 import ssl_rates as sr
 from ssl_rates.data.faults import examine
-from ssl_rates.fisher.kinds import informations
-from ssl_rates.kinds.extended import ExtendedModel
+from ssl_rates.losses.standard import LogLoss
+from ssl_rates.theory.population import Population
 
 POSITIVE = [[1, 0], [0.6, 0.4]]
 SHIFT = {"weights": [0.6, 0.4]}
@@ -106,9 +106,11 @@ def several():
 
 def test_several_kinds_agree_with_plain_sums():
     plain, kinds = plain_informations(), several()
-    ours, error = informations(ExtendedModel(MODEL, kinds).truths(examine(MODEL, THETA)))
-    assert error < 1e-5
-    np.testing.assert_allclose(ours, plain, atol=1e-6)
+    with np.errstate(all="ignore"):
+        population = Population(examine(MODEL, THETA), LogLoss(), kinds)
+        back = np.linalg.inv(population.frame)
+        assert population.curve.error < 1e-5
+    np.testing.assert_allclose(back.T @ population.informations @ back, plain, atol=1e-6)
 
     sizes = np.array([20, 70, 900, 35, 400, 11])
     hessian, inverse = plain[0] - plain[1], np.linalg.inv(np.tensordot(sizes, plain, 1))

@@ -15,6 +15,10 @@ MAX_PARAMETERS = 1200
 _Z = 6.0  # a sound model passes a test at this many standard errors but for odds of 1e-9
 
 
+class MovingSupportError(ValueError):
+    """The support changes with θ, so there is no Fisher information."""
+
+
 def check_model(model: Any, limit: int = MAX_PARAMETERS, what: str = "the theory") -> Family:
     """Return a user's model as a `Family`, unless it has more than `limit` parameters."""
     family = lift(model)
@@ -91,7 +95,7 @@ def _check_support(truth: Truth) -> None:
     if lost(np.random.default_rng(0).choice([-1, 1], (4, len(steps)))):
         for name, move in zip(model.space.names, np.eye(len(steps)), strict=True):
             if lost(move):
-                raise ValueError(
+                raise MovingSupportError(
                     f"the support moves with {name!r}, so the Fisher information does not exist "
                     "and the theory does not apply; fix the support"
                 )

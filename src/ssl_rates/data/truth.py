@@ -43,7 +43,7 @@ class Rule:
     exact: bool = True
     tried: int = 0
 
-    def take(self, index: slice | Array) -> "Rule":
+    def take(self, index: slice | Array | int) -> "Rule":
         return Rule(
             self.x[index], self.mass[index], self.y[:, index], self.log_p[:, index], self.exact
         )

@@ -49,10 +49,8 @@ class Calibration:
             return False
         self.reliable, self.note, changed = sum(doubt.values()) <= _TRUSTED, "", False
         if risk < _NIL:
-            self.reliable, self.note = (
-                True,
-                "The risk is as good as zero, and its digits are rough.",
-            )
+            self.reliable = True
+            self.note = "The risk is as good as zero, and its digits are rough."
         elif simulate and (self.anchors or not self.reliable) and (run := self._simulate(sizes)):
             mean, error = run
             gap, noise = abs(float(np.log(mean / self.risk(*sizes)))), error / mean

@@ -1,4 +1,4 @@
-"""`Curve`: a learner's loss at any sizes, as a pilot tells it, and what follows from that."""
+"""`PilotCurve`: a learner's loss at any sizes, as a pilot tells it, and what follows from that."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Losses: TypeAlias = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
-class Curve:
+class PilotCurve:
     """The `best` estimate of the loss, from a pilot of sizes `n` and `m`, and its uncertainty.
 
     `draws` stands for many curves that the pilot leaves possible. They lie along the last axis,
@@ -49,7 +49,7 @@ class Estimate(Table):
     name: str
     n: Any
     m: Any
-    _curve: Curve
+    _curve: PilotCurve
     _read: Callable[[Losses, Array, Array], Array]
 
     @property

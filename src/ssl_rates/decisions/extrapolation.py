@@ -1,4 +1,4 @@
-"""From a pilot's trials to a `Curve`: a floor, and an excess that falls as a power of the sizes.
+"""From a pilot's trials to its curve: a floor, and an excess that falls as a power of the sizes.
 
 A power law through the held-out losses is too noisy to tell how much loss is left to remove. So
 that excess is taken to lie between two measures, which err in different ways:
@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from ..numerics.arrays import Array
-from .curve import Curve
+from .curve import PilotCurve
 from .trials import Trials
 
 _DRAWS = 1000
@@ -35,7 +35,7 @@ _REACH = 50.0  # unlabeled rows to a label, at which half of all that they can t
 
 def extrapolate(
     trials: Trials, groups: Array, m: int, most: float, ceiling: float, rng: np.random.Generator
-) -> Curve:
+) -> PilotCurve:
     """The curve of a pilot with m unlabeled rows. Its draws reweigh the `groups` of rows.
 
     No row is counted past the `most` that the learner uses, and no loss is above the `ceiling`.
@@ -55,7 +55,7 @@ def extrapolate(
     terms[:3] *= unit
     # The pilot may have missed some of the worst rows: up to three, at the end of the interval.
     terms[0] += trials.worst / n * np.maximum(-np.log(2 * chances[10]), 0)
-    return Curve(n, m, *(partial(_loss, each, most, ceiling) for each in (terms[:, 0], terms)))
+    return PilotCurve(n, m, *(partial(_loss, each, most, ceiling) for each in (terms[:, 0], terms)))
 
 
 def _loss(terms: Array, most: float, ceiling: float, n: Array, m: Array) -> Array:

@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from textwrap import wrap
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from warnings import catch_warnings
 
 import numpy as np
 
 from ..display.assessment import plot_assessment
-from ..display.tables import Table, columns
+from ..display.tables import Prose, columns
 from ..learners.maximum_likelihood import MaximumLikelihood
 from ..losses.base import Loss
 from ..numerics.arrays import Array
 from ..numerics.checks import AccuracyWarning, size
 from ..theory.first_order import FirstOrder
-from .curve import Curve, Estimate, Losses, totals
+from .curve import Estimate, Losses, PilotCurve, totals
 from .forecast import Forecast, ModelEstimate
 from .planning import plan
 from .purchase import Plan, choose
@@ -44,7 +43,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ModelAssessment(Table):
+class ModelAssessment(Prose):
     """The result of `assess(model=)`. Its table holds the held-out loss at each unlabeled weight.
 
     Attributes
@@ -106,7 +105,7 @@ class ModelAssessment(Table):
         return self._curve.gain(*totals(self, n, m))
 
     @cached_property
-    def _curve(self) -> Curve:
+    def _curve(self) -> PilotCurve:
         held_out, weight = self._held_out, self.learner.unlabeled_weight_
         most, weight = (np.inf, 1.0) if self.passed else (self.m, weight)
         risk = partial(_counted, self._theory.theory, most, weight)
@@ -121,7 +120,7 @@ class ModelAssessment(Table):
             return partial(_shifted, risk, baseline - scale * excess, scale)
 
         draws = losses(self.baseline + held_out.noise * level, np.exp(spread * size))
-        return Curve(self.n, self.m, losses(self.baseline, 1.0), draws)
+        return PilotCurve(self.n, self.m, losses(self.baseline, 1.0), draws)
 
     def plan(self, *, target_loss: float | None = None, **options: Any) -> Plan:
         """Return `ssl_rates.plan` for the fitted model, with the pilot's rows as owned.
@@ -204,10 +203,6 @@ class ModelAssessment(Table):
         if not self.passed:
             notes.append("The model failed a test, so plan() buys no unlabeled rows on its word.")
         return notes + self._remarks
-
-    def __repr__(self) -> str:
-        lines = super().__repr__().splitlines()
-        return "\n".join(part for line in lines for part in wrap(line, 92, subsequent_indent="  "))
 
 
 def _counted(theory: FirstOrder, most: float, weight: float, n: Any, m: Any) -> Array:

@@ -1,7 +1,7 @@
 """`assess(model=)`: a parametric model tested on a pilot, with its theory."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from ..models.rows import Fits, Rows
 from ..models.space import Thetas
 from ..numerics.arrays import Array, Seed
 from ..numerics.checks import generator
-from ..numerics.parallel import Workers, mapper, progress_bar
+from ..numerics.parallel import Workers, mapper, progress_bar, tracked
 from .forecast import Forecast, replicates
 from .model_report import Change, ModelAssessment, Verdict
 
@@ -68,12 +68,7 @@ def assess_model(
     shown, hidden = (labeled, None) if m else _hide_labels(model, labeled, stream)
     tested = pool if hidden is None else Rows.of(hidden.x, None, hidden.counts[0])
     with progress_bar(progress, 21 + replicates(model), "assess") as advance:
-
-        def run(function: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
-            for result in spread(function, items):
-                advance(1)
-                yield result
-
+        run = partial(tracked, spread, advance, 1)
         pilots = Pilots.of(model, shown, tested, fit, stream)
         if faults := pilots.full.faults or pilots.alone.faults:
             raise ValueError(faults[0])
@@ -167,9 +162,8 @@ def _hide_labels(model: Family, rows: Rows, rng: np.random.Generator) -> tuple[R
         kept[0, groups == k] = rng.multivariate_hypergeometric(counts, share)
     if kept.sum() == total:
         raise ValueError("every class has one row, so no label can be hidden; give more rows")
-    return replace(rows, counts=kept).occupied(), replace(
-        rows, counts=rows.counts - kept
-    ).occupied()
+    hidden = replace(rows, counts=rows.counts - kept)
+    return replace(rows, counts=kept).occupied(), hidden.occupied()
 
 
 def _held_out(pilots: Pilots, evidence: Evidence, hidden: Rows | None, loss: Loss) -> Change:

@@ -9,7 +9,7 @@ import numpy as np
 from ..display.assessment import plot_learning_curves
 from ..display.tables import Prose, columns
 from ..numerics.arrays import Array
-from .curve import Curve, Estimate, totals
+from .curve import Estimate, PilotCurve, totals
 from .model_report import Verdict
 from .purchase import Plan, choose
 from .request import Request
@@ -38,7 +38,7 @@ class Assessment(Prose):
     """
 
     learner: Any
-    _curve: Curve
+    _curve: PilotCurve
     _loss: str
     _read: Sequence[str] = ()
     _remarks: Sequence[str] = ()

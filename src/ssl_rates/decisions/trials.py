@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from ..losses.base import Loss
 from ..numerics.arrays import Array
-from ..numerics.parallel import Map, progress_bar
+from ..numerics.parallel import Map, progress_bar, tracked
 from ..tables.candidates import Candidate
 from ..tables.pilot import Sample, folds
 
@@ -90,12 +90,9 @@ def run_trials(
     paired = np.flatnonzero(candidate.semi_supervised & (levels >= 2 * hidden))
     tasks = [(k, asked[:0]) for k in range(len(splits))] + [(k, pools[k]) for k in paired]
     items = [(np.flatnonzero(trains[k]), pool, asked, seeds[k]) for k, pool in tasks]
-    results = []
     try:
         with progress_bar(progress, len(items), "assess") as advance:
-            for result in spread(partial(_attempt, candidate), items):
-                results.append(result)
-                advance(1)
+            results = tracked(spread, advance, 1, partial(_attempt, candidate), items)
     except ValueError:  # as when a quarter of the labels lacks a rare class
         if shares == _LARGER:
             raise

@@ -60,25 +60,16 @@ def learning_curves(
         )
         color, dense = handles[-1][0].get_color(), {k: _between(column[k][rows]) for k in kinds}
         own, theory = column["asymptotic"][rows], theories[key[0] if "learner" in table else ""]
+        fine = dense[along]
         if np.isfinite(own).any():
-            line(dense[along], theory(*dense.values()), color, "-", "first-order theory")
+            line(fine, theory(*dense.values()), color, "-", "first-order theory")
         if "efficient" in table and not np.array_equal(own, column["efficient"][rows]):
-            if (
-                np.isfinite(own).any()
-                and ((floor := theory(*dense.values(), floor=True)) > own.min() / 100).any()
-            ):
-                line(
-                    dense[along],
-                    np.where(floor > own.min() / 100, floor, np.nan),
-                    color,
-                    ":",
-                    "floor of a wrong model",
-                )
+            floor = theory(*dense.values(), floor=True)
+            if (seen := floor > own.min() / 100).any():
+                line(fine, np.where(seen, floor, np.nan), color, ":", "floor of a wrong model")
             if np.isnan(own).any() and (curve := key["learner" in table :]) not in drawn:
                 drawn.add(curve)
-                line(
-                    dense[along], efficient(*dense.values()), "0.3", "-.", "the true model's theory"
-                )
+                line(fine, efficient(*dense.values()), "0.3", "-.", "the true model's theory")
         if "bound" in table:
             line(x, column["bound"][rows], color, "--", "information / β")
     for (style, label), colors in styles.items():

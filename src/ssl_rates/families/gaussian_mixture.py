@@ -218,10 +218,8 @@ class GaussianMixture(Tiled):
         return joint, joint - missing
 
     def fit(self, labeled: Rows, unlabeled: Rows, start: Thetas | None) -> Fits:
-        problem, first = (
-            GaussianProblem(labeled, unlabeled, self.n_classes, self.covariance_type),
-            None,
-        )
+        problem = GaussianProblem(labeled, unlabeled, self.n_classes, self.covariance_type)
+        first = None
         if start:
             covariances = self._blocks(start["covariances"], start.count)
             first = problem.natural(start["weights"], start["means"], covariances)

@@ -101,10 +101,8 @@ class Lines:
     @cached_property
     def scan(self) -> tuple[Array, Array, Array]:
         """The line, t and log table at each stop, and at more points where crossings may hide."""
-        line, t = (
-            np.repeat(np.arange(len(self.origin)), len(self.stops)),
-            np.tile(self.stops, len(self.origin)),
-        )
+        line = np.repeat(np.arange(len(self.origin)), len(self.stops))
+        t = np.tile(self.stops, len(self.origin))
         table = self.log_table(line, t)
         floor = table.reshape(len(table), len(self.origin), -1).max((0, 2)) - 100
         for _ in range(5):
@@ -113,10 +111,8 @@ class Lines:
             )
             if not len(cell):
                 break
-            at, more = (
-                np.repeat(cell + 1, 7),
-                np.linspace(t[cell], t[cell + 1], 9, axis=1)[:, 1:-1].ravel(),
-            )
+            at = np.repeat(cell + 1, 7)
+            more = np.linspace(t[cell], t[cell + 1], 9, axis=1)[:, 1:-1].ravel()
             table = np.insert(table, at, self.log_table(line[at], more), 1)
             line, t = np.insert(line, at, line[at]), np.insert(t, at, more)
         return line, t, table
@@ -280,10 +276,8 @@ class Sweep:
             values, vectors = np.ones(len(values)), np.eye(len(values))
         values, vectors = values[values > 1e-13], vectors[:, values > 1e-13]
         axes, duals = np.zeros((2, len(values), len(moving)))
-        axes[:, moving], duals[:, moving] = (
-            (vectors * values**0.5).T * scale,
-            (vectors / values**0.5).T / scale,
-        )
+        axes[:, moving] = (vectors * values**0.5).T * scale
+        duals[:, moving] = (vectors / values**0.5).T / scale
         if np.isfinite(_log_table(self.truth, near + 1e-3 * axes[-1]).max(0)).mean() < 0.5:
             raise ValueError(
                 "the 0-1 loss needs features that fill a region or a plane, not a curved surface; "

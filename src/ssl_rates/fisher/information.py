@@ -11,9 +11,13 @@ from ..data.truth import Rule, Truth
 from ..display.tables import Table
 from ..numerics.arrays import Array, quiet
 from ..numerics.checks import numbers
-from ..numerics.refinement import Integral, settle
+from ..numerics.refinement import Settled, settle
 
 _ROUNDING = 2e-15
+
+
+class InertParameterError(ValueError):
+    """Some change of θ leaves the law of (x, y) as it is."""
 
 
 class FisherInformation(Table):
@@ -132,7 +136,7 @@ def whitener(joint: Array, names: Sequence[str]) -> tuple[Array, float]:
         weakest = np.abs(np.linalg.eigh(unit)[1][:, 0])
         involved = weakest > 0.1 * weakest.max()
     culprits = [names[i] for i in np.flatnonzero(involved).tolist()]
-    raise ValueError(
+    raise InertParameterError(
         f"the joint information is not positive definite: some change of {culprits} has no "
         "effect on the law of (x, y) here; remove or fix a parameter"
     )
@@ -201,7 +205,7 @@ def integrate(
     summary: Callable[[Array], Array],
     *,
     for_hessians: bool = False,
-) -> Integral:
+) -> Settled:
     """`settle` a sum `on` the truth's rules. A line or a lattice needs no random nodes."""
     grids, model = truth.grids(for_hessians=for_hessians), truth.model
     whole = grids and (model.n_features == 1 or model.discrete.all())
@@ -240,7 +244,7 @@ def _summary(names: Sequence[str], floor: float, parts: Array) -> Array:
     return np.concatenate(terms)
 
 
-def _assembled(truth: Truth, found: Integral, exact: Array | None = None) -> FisherInformation:
+def _assembled(truth: Truth, found: Settled, exact: Array | None = None) -> FisherInformation:
     """The result from I_X and I_XY − I_X. Noise is taken out of the spectrum, and out of I_XY."""
     (marginal, missing), names = found.value, truth.model.space.names
     joint = marginal + missing

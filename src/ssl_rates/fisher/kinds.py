@@ -83,18 +83,6 @@ def fisher_information(
     return result
 
 
-@quiet
-def informations(
-    truths: Sequence[Truth], information: FisherInformation | None = None
-) -> tuple[Array, float]:
-    """Each of `ExtendedModel.truths`' information in the free entries, and the relative error."""
-    assert isinstance(truths[0], Seen)
-    information = information or information_of(truths[0].parent)
-    parts, error = roots(truths, information)
-    back = _padded(np.linalg.inv(information.vectors), truths[0])
-    return np.array([gram(root @ back, np.ones(len(root))) for root in parts]), error
-
-
 def roots(truths: Sequence[Truth], information: FisherInformation) -> tuple[list[Array], float]:
     """The square root of each information, and the relative error, given the model's own."""
     frame, size = _padded(information.vectors, truths[0]), len(information.names)

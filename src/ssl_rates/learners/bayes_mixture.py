@@ -102,7 +102,7 @@ class BayesMixture(Learner):
         """log Q(training data), with every constant; an improper prior is left unnormalized."""
         _, prior = self._state, self._f.prior
         assert prior is not None
-        return self._integral.cloud.log_total - (quiet(lambda: prior.log_normalizer)() or 0.0)
+        return self._integral.points.log_total - (quiet(lambda: prior.log_normalizer)() or 0.0)
 
     def learn(self, extended: ExtendedModel, data: Data) -> Predictive:
         self._f = Objective(extended, data, Prior(extended, self.prior))
@@ -114,7 +114,7 @@ class BayesMixture(Learner):
                 f"the posterior is resolved only to {self.error_:.2g} standard deviations, since "
                 "it is far from normal; more labeled rows or a narrower prior would mend that"
             )
-        return predictive(self._f, self._integral.cloud)
+        return predictive(self._f, self._integral.points)
 
     def learn_all(self, f: Objective, hints: Hints, rng: np.random.Generator) -> Learnt:
         """Few draws will do, in two parts: the simulation corrects for their noise."""
@@ -150,7 +150,7 @@ class BayesMixture(Learner):
             (labeled, pool, *extra), point = self._f.data, x[row : row + 1]
             pool = Rows.of(np.vstack([pool.x, point]), None, np.r_[pool.counts[0], 1.0])
             f = replace(self._f, data=(labeled, pool, *extra))
-            q = predictive(f, self._integrate(f).cloud)
+            q = predictive(f, self._integrate(f).points)
             # These weights hold the point's density already, and the predictive adds it again.
             q = replace(q, log_weight=q.log_weight - self.model.log_marginal(q.thetas, point).T)
             answers[row] = ask(q, np.array([row]))[0]

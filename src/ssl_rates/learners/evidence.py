@@ -148,10 +148,8 @@ class Pilots:
             return np.zeros(len(self.least), bool)
         n, counts = self.labeled.sizes, self.labeled.counts
         q = np.nan_to_num(softmax(self.model.log_table(self.alone.thetas, self.labeled.x), 0))
-        chance, skill = (
-            np.square(np.vecdot(q, counts) / n).sum(0),
-            np.vecdot(q * q, counts).sum(0) / n,
-        )
+        chance = np.square(np.vecdot(q, counts) / n).sum(0)
+        skill = np.vecdot(q * q, counts).sum(0) / n
         m, explained = self.unlabeled.sizes, (skill - chance) / (1 - chance)
         return np.asarray((m * explained**3 < n / 2) & (m > _RUNGS[-1] * n))
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from ..numerics.arrays import Array
-from ..numerics.integration import MAX_NUMBERS, Cloud, Integral, by_lattice, by_sampling, merged
-from ..numerics.modes import LogDensity, Peaks, settle
+from ..numerics.integration import MAX_NUMBERS, Integral, Points, by_lattice, by_sampling, merged
+from ..numerics.modes import LogDensity, Peaks, canonical
 from .objective import Objective
 from .predictive import Predictive
 from .search import MAX_MODES, PLATEAU, find_modes
@@ -37,13 +37,13 @@ def integrate(f: Objective, rng: np.random.Generator) -> Integral:
         return np.asarray(f(u) + offset)
 
     integral = by_lattice(shifted, modes, 1e-9, np.clip(2e7 / (f.rows + 10), 2500, 1e5))
-    integral = integral or _sample(f, shifted, settle(f, modes), rng)
+    integral = integral or _sample(f, shifted, canonical(f, modes), rng)
     return replace(integral, error=max(integral.error, _unseen(modes)))
 
 
-def predictive(f: Objective, cloud: Cloud) -> Predictive:
-    """The predictor whose posterior is `cloud`."""
-    thetas, log_weight = f.space.constrain(cloud.u), cloud.log_weight - cloud.log_total
+def predictive(f: Objective, points: Points) -> Predictive:
+    """The predictor whose posterior is `points`."""
+    thetas, log_weight = f.space.constrain(points.u), points.log_weight - points.log_total
     return Predictive(f.extended.model, f.extended.base(thetas), log_weight[None], np.zeros(1, int))
 
 
@@ -56,12 +56,12 @@ def _sample(f: Objective, shifted: LogDensity, modes: Peaks, rng: np.random.Gene
     # peaks. The posterior of the labels alone covers all that, if it is not far too wide.
     if integral.error > _ROUGH and f.data[0].counts.size and f.data[1].counts.size:
         alone = replace(f, data=(f.data[0], f.data[1].part(slice(0)), *f.data[2:]))
-        wide = settle(alone, find_modes(alone, rng))
+        wide = canonical(alone, find_modes(alone, rng))
         if wide.log_volume.max() < modes.log_volume[0] + 2 * size:
             guided, total = partial(by_sampling, shifted, wide, rng=rng, guide=alone), 4 * _FIRST
             integral, other = (_tested(f, way(total), rng) for way in (draw, guided))
             # Mass that is missed lowers a total, and draws about the peaks can miss it unseen.
-            gain = other.cloud.log_total - integral.cloud.log_total
+            gain = other.points.log_total - integral.points.log_total
             if gain + 2 * integral.error > 1.5 * other.error:
                 draw, integral = guided, other
     while True:
@@ -76,11 +76,11 @@ def _sample(f: Objective, shifted: LogDensity, modes: Peaks, rng: np.random.Gene
 
 def _tested(f: Objective, integral: Integral, rng: np.random.Generator) -> Integral:
     """With an error that is six times a probability's, if need be: test points reweight draws."""
-    model, cloud = f.extended.model, integral.cloud
+    model, points = f.extended.model, integral.points
     if model.classes is None:
         return integral
-    picks = rng.choice(len(cloud.u), 8, p=np.exp(cloud.log_weight - cloud.log_total))
-    thetas = f.extended.base(f.space.constrain(cloud.u[picks]))
+    picks = rng.choice(len(points.u), 8, p=np.exp(points.log_weight - points.log_total))
+    thetas = f.extended.base(f.space.constrain(points.u[picks]))
     x = np.vstack([model.generate(thetas.one(g), 2, rng)[0] for g in range(len(picks))])
     proba = np.exp([predictive(f, part).log_proba(x) for part in integral.rough])
     error = np.quantile(proba.std(0, ddof=1).max(0), 0.9) / len(proba) ** 0.5

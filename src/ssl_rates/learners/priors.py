@@ -216,9 +216,9 @@ class Prior:
             return None
         # The edge of the valid θ is a jump, which a lattice resolves slowly.
         integral = by_lattice(f, peaks, 1e-8, 1e5) if whole else None
-        cloud = (integral or by_sampling(f, peaks, 2**15 if whole else 2**18, rng)).cloud
-        log_valid = log_sum_exp(cloud.log_weight[valid(cloud.u), None])[0]
-        return float(log_valid - known * cloud.log_total)
+        points = (integral or by_sampling(f, peaks, 2**15 if whole else 2**18, rng)).points
+        log_valid = log_sum_exp(points.log_weight[valid(points.u), None])[0]
+        return float(log_valid - known * points.log_total)
 
 
 def _has_volume(kind: Parameter) -> bool:

@@ -74,10 +74,8 @@ class Discriminant:
     @cached_property
     def gridded(self) -> bool:
         """Whether a grid about each pair of classes takes seconds; else the nodes are random."""
-        count, nodes = (
-            len(self.weights),
-            (24 * 2 ** (self.level(8) / max(2, self.rank))) ** self.rank,
-        )
+        count = len(self.weights)
+        nodes = (24 * 2 ** (self.level(8) / max(2, self.rank))) ** self.rank
         return (
             self.rank <= MAX_GRID_DIMENSION and count**2 / 2 * nodes * (2e-7 + 2e-8 * count**2) < 3
         )

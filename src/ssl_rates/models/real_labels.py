@@ -108,10 +108,8 @@ class LabelIntegral:
                 else:
                     out[run, part] = slices.trapezoid(self._level)[2] if tier else slices.parabola()
         if tier < 2 and (failed := np.isnan(out)).any():
-            which, rows = (
-                np.flatnonzero(failed.any(1) | (x.ndim > 2)),
-                np.flatnonzero(failed.any(0)),
-            )
+            which = np.flatnonzero(failed.any(1) | (x.ndim > 2))
+            rows = np.flatnonzero(failed.any(0))
             out[np.ix_(which, rows)] = self._direct(thetas.take(which), x[..., rows, :], tier + 1)
         return out
 

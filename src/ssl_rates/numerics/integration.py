@@ -11,12 +11,12 @@ from .lattice import MAX_LATTICE_DIMENSION, Lattice
 from .modes import LogDensity, Peaks
 from .particles import sample
 
-MAX_NUMBERS = 2**23  # in a cloud
+MAX_NUMBERS = 2**23  # in one set of points
 _PARTS = 8  # so that the error has seven degrees of freedom
 
 
 @dataclass(frozen=True)
-class Cloud:
+class Points:
     """Points u with log weights that sum to about ∫ exp f."""
 
     u: Array
@@ -33,11 +33,11 @@ class Cloud:
         mean = weight @ offset / weight.sum()
         return mean, weight @ np.square(offset - mean) / weight.sum()
 
-    def pruned(self) -> "Cloud":
+    def pruned(self) -> "Points":
         held = self.log_weight >= self.log_weight.max() - 50
-        return Cloud(self.u[held], self.log_weight[held])
+        return Points(self.u[held], self.log_weight[held])
 
-    def distance(self, other: "Cloud") -> float:
+    def distance(self, other: "Points") -> float:
         """The larger of the gap in log total and the typical gap in mean and spread."""
         (mean, variance), (other_mean, other_variance) = self._moments, other._moments
         move = self.u[0] - other.u[0] + mean - other_mean
@@ -48,14 +48,14 @@ class Cloud:
 
 @dataclass(frozen=True)
 class Integral:
-    """The best cloud, its error as a `Cloud.distance`, and the rougher clouds that showed it.
+    """The best points, their error as a `Points.distance`, and the rougher ones that showed it.
 
-    There is one rougher cloud if the points are a lattice, and several parts if they are random.
+    There is one rougher set if the points are a lattice, and several parts if they are random.
     """
 
-    cloud: Cloud
+    points: Points
     error: float
-    rough: tuple[Cloud, ...]
+    rough: tuple[Points, ...]
 
     @property
     def random(self) -> bool:
@@ -72,12 +72,12 @@ def by_lattice(f: LogDensity, modes: Peaks, tolerance: float, budget: float) -> 
         if lattice.count(level) > budget:
             break
         u, log_volume = lattice.nodes(level)
-        cloud = Cloud(u, f(u) + log_volume).pruned()
+        points = Points(u, f(u) + log_volume).pruned()
         if before is not None:
-            result = Integral(cloud, cloud.distance(before), (before,))
+            result = Integral(points, points.distance(before), (before,))
             if result.error < tolerance + rounding:
                 break
-        before = cloud
+        before = points
     return result if result and result.error < 0.02 + rounding else None
 
 
@@ -88,10 +88,10 @@ def by_sampling(
     rng: np.random.Generator,
     guide: LogDensity | None = None,
 ) -> Integral:
-    """Draw independent clouds, of `count` points about each mode of the `guide`, or of f."""
+    """Draw independent parts, of `count` points about each mode of the `guide`, or of f."""
     u, log_weight = sample(f, modes, count // (2 * _PARTS), _PARTS, rng, anneal=True, guide=guide)
     return _pooled(
-        [Cloud(np.concatenate(u[:, k]), log_weight[:, k].ravel()) for k in range(_PARTS)]
+        [Points(np.concatenate(u[:, k]), log_weight[:, k].ravel()) for k in range(_PARTS)]
     )
 
 
@@ -101,16 +101,16 @@ def merged(old: Integral, new: Integral, share: float, rng: np.random.Generator)
     for k, part in enumerate(parts):
         if _PARTS * part.u.size > MAX_NUMBERS:
             kept = rng.random(len(part.u)) < 0.5
-            parts[k] = Cloud(part.u[kept], part.log_weight[kept] - np.log(kept.mean()))
+            parts[k] = Points(part.u[kept], part.log_weight[kept] - np.log(kept.mean()))
     return _pooled(parts)
 
 
-def _mixed(clouds: Sequence[Cloud], shares: Sequence[float]) -> Cloud:
+def _mixed(clouds: Sequence[Points], shares: Sequence[float]) -> Points:
     weights = [c.log_weight + np.log(share) for c, share in zip(clouds, shares, strict=True)]
-    return Cloud(np.vstack([cloud.u for cloud in clouds]), np.concatenate(weights))
+    return Points(np.vstack([points.u for points in clouds]), np.concatenate(weights))
 
 
-def _pooled(parts: list[Cloud]) -> Integral:
-    cloud = _mixed(parts, [1 / _PARTS] * _PARTS).pruned()
-    error = np.linalg.norm([part.distance(cloud) for part in parts]) / np.sqrt(_PARTS**2 - _PARTS)
-    return Integral(cloud, float(error), tuple(parts))
+def _pooled(parts: list[Points]) -> Integral:
+    points = _mixed(parts, [1 / _PARTS] * _PARTS).pruned()
+    error = np.linalg.norm([part.distance(points) for part in parts]) / np.sqrt(_PARTS**2 - _PARTS)
+    return Integral(points, float(error), tuple(parts))

@@ -204,7 +204,7 @@ def _stride(
     return np.r_[0, strides][best], trials[at], found[at]
 
 
-def settle(f: LogDensity, peaks: Peaks) -> Peaks:
+def canonical(f: LogDensity, peaks: Peaks) -> Peaks:
     """The same peaks in a form that depends on neither the path to them nor the units."""
     peaks = replace(polish(f, peaks), root=peaks.root)
     values, vectors = np.linalg.eigh(-derivatives(f, peaks, 0.02)[1])

@@ -142,6 +142,17 @@ def _cancel(outcomes: Any) -> None:
             outcome.cancel()
 
 
+def tracked(
+    spread: Map, advance: Callable[..., Any], step: float, function: Callable[..., Any], items: Any
+) -> list[Any]:
+    """`spread` a function over `items`, and advance a bar by one `step` for each."""
+    results = []
+    for result in spread(function, items):
+        results.append(result)
+        advance(step)
+    return results
+
+
 @contextmanager
 def progress_bar(progress: bool | None, total: float, label: str) -> Iterator[Callable[..., Any]]:
     """Yield a function that advances a bar by a given amount.

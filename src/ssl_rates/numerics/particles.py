@@ -160,10 +160,8 @@ def _anneal(
     log_weight = np.zeros(ratio.shape) + peaks.log_volume[:, None, None] - np.log(draws)
     while True:
         # The longest of these steps that keeps the weights even enough.
-        steps, pooled = (
-            (1 - heat[live, 0]) * 0.7 ** np.arange(12),
-            ratio[live].reshape(len(live), -1),
-        )
+        steps = (1 - heat[live, 0]) * 0.7 ** np.arange(12)
+        pooled = ratio[live].reshape(len(live), -1)
         goal = _EVEN * np.isfinite(pooled).mean(1)
         even = np.array([_effective_share(t[:, None] * pooled) >= goal for t in steps.T])
         even[-1], even[0] = True, even[0] | (steps[:, 0] < 0.01)

@@ -31,7 +31,7 @@ def refine(
     return value, max(error, 1e-12)
 
 
-class Integral(NamedTuple):
+class Settled(NamedTuple):
     """A value, the largest error in its summary, and the bias that noise gives that summary."""
 
     value: Array
@@ -41,7 +41,7 @@ class Integral(NamedTuple):
 
 def average(
     compute: Callable[[int, int], tuple[Array, float]], summary: Callable[[Array], Array]
-) -> Integral:
+) -> Settled:
     """Average ``compute(level, seed)`` over seeds, on nodes that double in number at each level.
 
     It stops once the error in `summary` meets each of `_AIMS` that it can afford.
@@ -65,19 +65,19 @@ def average(
         error = float(np.max(np.abs(bias) + 4 * changes.std(0)))
         growth = max(min(1.5 * (error / aim) ** 2, seconds / spent) for aim, seconds in _AIMS)
         wanted = size * (min(growth, 32) - 1)
-    return Integral(mean, max(error, 1e-12), 1.7 * bias)
+    return Settled(mean, max(error, 1e-12), 1.7 * bias)
 
 
 def settle(
     on_grid: Callable[[int], tuple[Array, float]] | None,
     at_random: Callable[[int, int], tuple[Array, float]] | None,
     summary: Callable[[Array], Array],
-) -> Integral:
+) -> Settled:
     """`refine` on a grid; or `average`, if there is none or it falls short."""
     found = []
     if on_grid:
         value, error = refine(on_grid, lambda a, b: float(np.abs(summary(a) - summary(b)).max()))
-        found.append(Integral(value, error))
+        found.append(Settled(value, error))
     if at_random and not (found and found[0].error < 1e-3):
         found.append(average(at_random, summary))
     return found[-1] if found[0].error > found[-1].error or np.isnan(found[0].error) else found[0]

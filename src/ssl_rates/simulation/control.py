@@ -24,36 +24,41 @@ class Control:
 
     def __init__(self, landscape: Landscape, sources: list[Source]) -> None:
         self.landscape, self.root = landscape, landscape.main.root[0]
-        population, belief = landscape.population, landscape.belief
         self.slope, self.hessian = self._risk_terms()
-        if belief.fits_itself:  # with no search to start, only the directions of the risk count
-            values, vectors = np.linalg.eigh(
-                self.hessian @ self.hessian + np.outer(*[self.slope] * 2)
-            )
+        if (
+            landscape.belief.fits_itself
+        ):  # with no search to start, only the risk's directions count
+            matter = self.hessian @ self.hessian + np.outer(self.slope, self.slope)
+            values, vectors = np.linalg.eigh(matter)
             if 0 < (held := values > 1e-12 * values[-1]).sum() < len(held) / 2:
                 self.root = self.root @ vectors[:, held]
                 self.slope, self.hessian = self._risk_terms()
-        size, white = len(self.slope), landscape.to_white @ self.root if belief.true else self.root
-        self.mean, self.covariance = np.zeros(size), np.zeros((size, size))
-        self._unseen = 0.0
+        self.mean, self.covariance, self._unseen = 0 * self.slope, 0 * self.hessian, 0.0
         self._tables: dict[int, Array | None] = {}
-        for source in (source for source in sources if landscape.counts[source.kind]):
-            kind, weight, table = source.kind, belief.weights[source.kind], None
-            if belief.true and not source.counted:
-                spread = white.T @ population.informations[kind] @ white
+        for source in sources:
+            if landscape.counts[source.kind]:
+                self._add(source)
+
+    def _add(self, source: Source) -> None:
+        """Add one kind's part in the mean and the covariance of z."""
+        landscape, belief, kind = self.landscape, self.landscape.belief, source.kind
+        weight, table = belief.weights[kind], None
+        if belief.true and not source.counted:
+            white = landscape.to_white @ self.root
+            spread = white.T @ landscape.population.informations[kind] @ white
+        else:
+            cells, table = source.scored
+            (mass,) = cells.counts
+            if belief.true:
+                table = table @ (landscape.to_white @ self.root)
             else:
-                cells, table = source.scored
-                if belief.true:
-                    table = table @ white
-                else:
-                    table = slopes(belief, kind, landscape.center, _STEP * self.root, cells) / _STEP
-                spread = gram(table - (mean := cells.counts[0] @ table), cells.counts[0])
-                if not belief.true:
-                    share = tail_share(table - mean, cells.counts[0], _RARE / source.size)
-                    self._unseen = max(self._unseen, share * landscape.fluctuation)
-                self.mean += source.size * weight * mean
-            self.covariance += source.size * weight**2 * spread
-            self._tables[kind] = table if source.counted else None
+                table = slopes(belief, kind, landscape.center, _STEP * self.root, cells) / _STEP
+                share = tail_share(table - mass @ table, mass, _RARE / source.size)
+                self._unseen = max(self._unseen, share * landscape.fluctuation)
+            spread = gram(table - mass @ table, mass)
+            self.mean += source.size * weight * (mass @ table)
+        self.covariance += source.size * weight**2 * spread
+        self._tables[kind] = table if source.counted else None
 
     def _risk_terms(self) -> tuple[Array, Array]:
         """The gradient and the Hessian in z of the risk, or of the redundancy."""
@@ -100,10 +105,8 @@ class Control:
         """
         if self._unseen > 0.005 * self.landscape.scale:
             return shift[:, :0]
-        square = (
-            np.vecdot(shift @ self.hessian, shift) - np.vdot(self.hessian, self.covariance)
-        ) / 2
-        return np.column_stack([square, shift @ self.slope] if self.slope.any() else [square])
+        square = np.vecdot(shift @ self.hessian, shift) - np.vdot(self.hessian, self.covariance)
+        return np.column_stack([square / 2, *[shift @ self.slope] * bool(self.slope.any())])
 
     def misfit(self, sources: list[Source]) -> float:
         """The relative error in the risk that comes from a kink between two nodes.

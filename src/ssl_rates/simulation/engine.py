@@ -2,7 +2,6 @@
 
 from collections import Counter
 from copy import copy
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,16 +12,15 @@ from ..learners.posterior import check_proper
 from ..models.rows import Rows
 from ..numerics.arrays import Array
 from ..numerics.modes import Peaks, climb
-from .control import Control
 from .fits import Batched, Fitter
 from .landscape import Landscape
 from .outside import Outside
 from .pool import PointPool
 from .replicates import Message, Replicates
+from .resolution import resolve
 from .sampler import Sampler, tilted_sampler
 from .shared_nodes import SharedNodes
-from .sources import FEW, Source
-from .thinning import thinned
+from .sources import Source
 
 _MAX_STEERED = 16  # parameters, past which scores would cost an outside learner more than its fit
 _MAX_NUMBERS = 2**22  # in the rows of one batch
@@ -65,16 +63,11 @@ class Engine:
             _check_posterior(landscape)
         ours = all(owns) and not plain
         alone = lattice and ours and len(owns) == 1 and SharedNodes.suits(first)
-        sources = _sources(distinct, counts=ours, tabulated=alone)
         pairs = zip(landscapes, owns, strict=True)
-        steered = [
-            one for one, own in pairs if not plain and (own or one.space.size <= _MAX_STEERED)
-        ]
-        tolerance = 1e-6 if alone else rtol / 20
-        sources, controls, self.error = _refined(list(dict.fromkeys(steered)), sources, tolerance)
-        fewer = [thinned(source, distinct, rtol / 10) for source in sources]
-        if any(source.fewer for source in fewer):
-            sources, controls = fewer, [Control(control.landscape, fewer) for control in controls]
+        steered = [one for one, own in pairs if own or one.space.size <= _MAX_STEERED] * (not plain)
+        sources, controls, self.error = resolve(
+            distinct, list(dict.fromkeys(steered)), rtol, counts=ours, tabulated=alone
+        )
         self._controls = [control for control in controls if control.pays]
         self.sampler = Sampler(sources, [])
         if not plain:
@@ -110,9 +103,8 @@ class Engine:
             self.least = 2048  # false alarms come in one set of a hundred, and add some 5%
         self.negligible = max(1e-12 * first.scale, 1e-26) if first.test else 1e-6  # as good as zero
         # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
-        self.rounding = (
-            1e-8 if first.test and population.by_lines else 1e-13
-        ) + 2e-16 * self.sizes.sum()
+        solved = 1e-8 if first.test and population.by_lines else 1e-13
+        self.rounding = solved + 2e-16 * self.sizes.sum()
 
     def _adopt(self, fitters: list[Fitter]) -> None:
         self.fitters, self.seconds = fitters, sum(fitter.seconds for fitter in fitters)
@@ -182,64 +174,6 @@ class Engine:
                 else:
                     chances[int(not risks.faults), k] += at_most[few] - chances[:, k].sum()
         return chances
-
-
-def _sources(landscapes: list[Landscape], *, counts: bool, tabulated: bool) -> list[Source]:
-    """Use `counts` once they are fewer than the rows, or at once if they are `tabulated`."""
-    first, sizes = landscapes[0], landscapes[0].sizes
-    population, few, least = first.population, FEW, max(one.level for one in landscapes)
-    if population.model.discrete.all():  # then counts are exact at any size
-        few = 0
-    elif tabulated and population.model.classes and FEW / 2 <= sizes[0] <= FEW and not first.spiky:
-        few = FEW // 2 - 1  # there is no variance to estimate
-
-    def cells(kind: int) -> float:
-        exact = population.truth.rule(0).exact
-        (mass,) = population.rule_cells(kind, max(least, int(exact))).counts
-        if exact and not few:  # only the values that some set of a batch holds cost anything
-            return float(np.minimum(Batched.chunk * sizes[kind] * mass, 1).sum())
-        # Random nodes must be the more numerous, the more parameters their scores have to match.
-        return len(mass) * (1 if exact else max(2, first.space.size / 16))
-
-    counted = [
-        bool(counts and size > few and (tabulated or size > cells(k)))
-        for k, size in enumerate(sizes)
-    ]
-    # The tails of a few dozen rows feel the gaps between nodes, so start those a level up.
-    level = int((sizes[counted] < 50).any())
-    if counted[1] and any(landscape.belief.weight == "auto" for landscape in landscapes):
-        # Its test of the features can tell a coarser rule from the law that it stands for.
-        level = next((k for k in range(1, 5) if len(population.truth.rule(k).x) >= 60), 5)
-    level = max(level, least)
-    return [Source(population, k, int(size), level, counted[k]) for k, size in enumerate(sizes)]
-
-
-def _refined(
-    landscapes: list[Landscape], sources: list[Source], tolerance: float
-) -> tuple[list[Source], list[Control], float]:
-    """Refine the sources' rule until the first-order risk under it stops moving."""
-    population, counted = sources[0].population, any(source.counted for source in sources)
-    controls = [Control(landscape, sources) for landscape in landscapes]
-    error = population.information.error * bool(landscapes)
-    while counted or not all(landscape.belief.true for landscape in landscapes):
-        finer = [replace(source, level=source.level + 1) for source in sources]
-        others = [Control(landscape, finer) for landscape in landscapes]
-        error = max(old.distance(new) for old, new in zip(controls, others, strict=True))
-        # On random nodes the curvature errs as much as the scores' spread, and counts twice.
-        error *= 1 if population.truth.rule(0).exact or not counted else 3
-        misfit = max(control.misfit(sources) for control in controls)
-        settled, error = error <= tolerance and misfit < 0.003, error + misfit
-        nodes = len(population.truth.rule(finer[0].level).x)
-        if settled or finer[0].level > 4 or nodes > min(4e4, 2e6 / len(population.frame)):
-            break
-        sources, controls = finer, others
-    # An error in log p(x) that varies with θ pulls on the posterior m times over.
-    noise, m = population.truth.label_error, sources[1].size
-    return (
-        sources,
-        controls,
-        error + noise + (not population.model.has_marginal) * m * (3 * noise) ** 2,
-    )
 
 
 def _check_posterior(landscape: Landscape) -> None:

@@ -32,11 +32,9 @@ def entries(result: Means, rtol: float | None, *, direct: bool) -> list[Entry]:
 
 
 def _entry(result: Means, learner: int, rtol: float | None, direct: bool) -> Entry:
-    mean, numerical, count = (
-        result.mean[learner],
-        result.numerical_error[learner],
-        result.replicates,
-    )
+    mean = result.mean[learner]
+    numerical = result.numerical_error[learner]
+    count = result.replicates
     error = np.hypot(result.sampling_error[learner], numerical) if np.isfinite(mean) else np.inf
     own = [(note, times) for note, times in result.messages.items() if note.learner == learner]
     failed = {note.text: times for note, times in own if note.failed}

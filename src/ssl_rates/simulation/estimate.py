@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..numerics.arrays import Array, quiet
-from ..numerics.parallel import Map
+from ..numerics.parallel import Map, tracked
 from .engine import Engine
 from .replicates import Message, Replicates, Sums
 
@@ -69,10 +69,8 @@ class _Pilot:
         engine.seconds = max(engine.seconds, batch.seconds / size)
         self.coefficients = batch.coefficients()
         origin = np.nan_to_num(batch.residuals(self.coefficients), posinf=0, neginf=0).mean(0)
-        self.sums, self.target = (
-            Sums.of(batch, self.coefficients, origin),
-            goal.target(engine, origin),
-        )
+        self.sums = Sums.of(batch, self.coefficients, origin)
+        self.target = goal.target(engine, origin)
         self.need = goal.replicates or self.sums.need(self.target, engine.least)
         self.most = max(goal.seconds / engine.seconds, engine.least)
 
@@ -128,10 +126,8 @@ def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None =
         sums += run(min(max(1.05 * need - sums.count, engine.least), sums.count / 2), stage, 0.0)
 
     # A failure or an infinite risk in the pilot counts, though its values do not.
-    mean, messages = (
-        sums.mean + np.where(np.isfinite(first.mean), 0.0, first.mean),
-        Counter(sums.messages),
-    )
+    mean = sums.mean + np.where(np.isfinite(first.mean), 0.0, first.mean)
+    messages = Counter(sums.messages)
     for message in first.messages:
         if message.failed and not any(m.failed and m.learner == message.learner for m in messages):
             messages[message] = 1
@@ -191,8 +187,5 @@ def _run(
     """Do `count` replicates in tasks, and advance the progress bar by `share` in all."""
     size = engine.chunk * int(np.ceil(_TASK_SECONDS / engine.seconds / engine.chunk))
     tasks = [_Task((*goal.seed, stage), k, min(k + size, count)) for k in range(0, count, size)]
-    results = []
-    for result in (goal.map if len(tasks) > 1 else map)(work, tasks):
-        results.append(result)
-        goal.advance(share / len(tasks))
-    return results
+    spread = goal.map if len(tasks) > 1 else map
+    return tracked(spread, goal.advance, share / len(tasks), work, tasks)

@@ -68,10 +68,8 @@ class Landscape:
     def __init__(self, belief: Belief, curve: Curve, sizes: Array, *, test: bool = True) -> None:
         self.belief, self.curve, self.sizes, self.test = belief, curve, sizes, test
         self.population, self.space = belief.population, belief.prior.space
-        self.counts, self._some = (
-            sizes * belief.weights,
-            np.maximum(sizes, np.arange(len(sizes)) == 0),
-        )
+        self.counts = sizes * belief.weights
+        self._some = np.maximum(sizes, np.arange(len(sizes)) == 0)
         terms = (
             curve.terms(*self._some) if isinstance(curve, WrongModel) else curve.risk(*self._some)
         )

@@ -102,10 +102,8 @@ class PointPool:
         x, table = np.empty((*t.shape, model.n_features)), np.empty((len(model.labels), *t.shape))
         for k, lines in enumerate(self._parts):
             if (own := part == k).any():
-                x[own], table[:, own] = (
-                    lines.points(line[own], t[own]),
-                    lines.log_table(line[own], t[own]),
-                )
+                x[own] = lines.points(line[own], t[own])
+                table[:, own] = lines.log_table(line[own], t[own])
                 weight[own] *= lines.share(line[own], t[own])
         log_density = log_sum_exp(table)
         y = np.broadcast_to(np.arange(len(table))[:, None, None], table.shape)

@@ -146,10 +146,8 @@ class Simulation:
 
     def run(self, sizes: list[Array], theory: Callable[..., Array] | None = None) -> RiskEstimate:
         """Simulate at every one of the `sizes`. `theory` stands in for the learner's own."""
-        options, raw = (
-            self.options,
-            self.options.direct or any(o is not None for o in self.outsiders),
-        )
+        options = self.options
+        raw = self.options.direct or any(o is not None for o in self.outsiders)
         if raw and (numbers := np.sum(sizes, 0).max() * self.population.model.n_features) > MAX_RAW:
             raise ValueError(
                 f"method='direct' and outside learners need raw rows, and (n + m) × features = "
@@ -174,10 +172,8 @@ class Simulation:
                 "The sizes that finished are in .partial, as in sys.last_value.partial"
             )
             raise
-        result, rows = (
-            self._result(sizes, points, found, theory),
-            [r for v in found.values() for r in v],
-        )
+        result = self._result(sizes, points, found, theory)
+        rows = [r for v in found.values() for r in v]
         problems = result.notes[: len({row.problem for row in rows} - {""})]
         if all(row.failures >= row.replicates for row in rows):
             raise ValueError(f"the learner failed on every training set. {problems[0]}")

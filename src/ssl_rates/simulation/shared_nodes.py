@@ -135,10 +135,8 @@ class SharedNodes(Fitter):
             return None
         new = copy(self)
         vars(new).pop("_check", None)
-        new._level, new._grid = (
-            level,
-            grid or _Grid(self.landscape, self._sources, self._lattice, level),
-        )
+        new._level = level
+        new._grid = grid or _Grid(self.landscape, self._sources, self._lattice, level)
         nodes, width = new._grid.thetas.count, self._width(level)
         rows = sum(source.size for source in self._sources if not source.counted)
         cache = 2**15 if self.landscape.belief.model.trusted else 2**18

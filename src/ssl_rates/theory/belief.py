@@ -88,7 +88,7 @@ class Belief:
         rows = tuple(self.read(kind, rows) for kind, rows in enumerate(data))
         return Objective(self.extended, rows, self.prior if prior else None)
 
-    def expected(self, counts: Array, level: int, *, prior: bool = True) -> Objective:
+    def expected(self, counts: Array, level: int) -> Objective:
         """The objective on average over training sets, in which each kind has these `counts`."""
         none = Rows.of(np.empty((0, self.model.n_features)))
 
@@ -98,7 +98,7 @@ class Belief:
             return cells.part(np.flatnonzero(cells.counts[0] > 1e-15)).scaled(counts[kind])
 
         data = (rows(kind) if count else none for kind, count in enumerate(counts))
-        return self.objective(tuple(data), prior=prior)
+        return self.objective(tuple(data), prior=True)
 
     def risk(self, rules: Predictive, tester: Tester, *, ties: bool = False) -> Array:
         """The excess risk of the learner's rules, as (versions, sets)."""

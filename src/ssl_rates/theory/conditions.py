@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.faults import check_model, examine
+from ..data.faults import MovingSupportError, check_model, examine
 from ..data.truth import Truth
 from ..display.tables import Table
-from ..fisher.information import information_of
+from ..fisher.information import InertParameterError, information_of
 from ..models.model import Model
 from ..numerics.arrays import Array, blocks, log_sum_exp, quiet
 from .massart import massart_beta, massart_odds
@@ -68,9 +68,7 @@ def check_conditions(model: Model, theta: Any) -> Conditions:
     keys: list[int | str] = [1, 2, 3, 4, "massart"]
     try:
         truth = examine(model, theta)
-    except ValueError as error:
-        if not str(error).startswith("the support moves"):
-            raise
+    except MovingSupportError as error:
         rest = [Finding(None, "not checked, since the support moves")] * 4
         return Conditions(dict(zip(keys, [Finding(False, str(error)), *rest], strict=True)))
     findings = [_first(truth), *_tails(truth), _massart(truth)]
@@ -80,9 +78,7 @@ def check_conditions(model: Model, theta: Any) -> Conditions:
 def _first(truth: Truth) -> Finding:
     try:
         information = information_of(truth)
-    except ValueError as error:
-        if not str(error).startswith("the joint information"):
-            raise
+    except InertParameterError as error:
         return Finding(False, str(error))
     spectrum, doubt = information.spectrum, min(max(10 * information.error, 1e-11), 1e-7)
     unclear = None

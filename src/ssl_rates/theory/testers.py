@@ -5,6 +5,7 @@ many rules at once, as (labels, versions, sets, points).
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -36,9 +37,7 @@ class RuleTester:
 
     def at(self, index: Array, mass: Array) -> "RuleTester":
         """The tester on each set's own nodes `index`, which stand for `mass`."""
-        rule = self.rule
-        some = Rule(rule.x[index], mass, rule.y[:, index], rule.log_p[:, index])
-        tester = RuleTester(self.truth, self.loss, some)
+        tester = RuleTester(self.truth, self.loss, replace(self.rule.take(index), mass=mass))
         if self.truth.model.classes is None:
             tester.log_width = self.log_width[:, index]
         return tester
@@ -47,13 +46,7 @@ class RuleTester:
         """The tester of one of the sets."""
         if self.x.ndim == 2:
             return self
-        x, mass, y, log_p = (
-            self.x[index],
-            self.rule.mass[index],
-            self.y[:, index],
-            self.rule.log_p[:, index],
-        )
-        return RuleTester(self.truth, self.loss, Rule(x, mass, y, log_p))
+        return RuleTester(self.truth, self.loss, self.rule.take(index))
 
     def spread(self, values: Array) -> Array:
         """An array by label and node, with the axes that the rules have."""
@@ -119,9 +112,8 @@ class LineTester:
         mass = self._mass(np.tile(line, 2)[wrong], np.r_[low, t][wrong], np.r_[t, high][wrong])
         every = np.arange(len(wrong))
         regret = mass[best[wrong], every] - mass[label[wrong], every]
-        return np.asarray(whole + np.bincount(np.tile(predictor, 2)[wrong], regret, len(whole)))[
-            None
-        ]
+        whole += np.bincount(np.tile(predictor, 2)[wrong], regret, len(whole))
+        return np.asarray(whole[None])
 
 
 def untie(log_q: Array) -> Array:

@@ -15,7 +15,7 @@ _DRAWS, _ROUND, _MAX_ROUNDS, _STEPS = 2048, 32, 24, 120
 
 
 @dataclass(frozen=True)
-class Sampler:
+class _Scorer:
     """Estimates the risk of a prior's predictor at each `u`, whose every other entry is an atom."""
 
     cells: Cells
@@ -51,12 +51,12 @@ def sampled_bracket(
 ) -> tuple[Array, Array, Array, Array]:
     """The two bounds, their standard errors, the atoms' distances and their weights."""
     atoms = ruler.even(0.6, 13)
-    sampler = Sampler(cells, ruler.at(np.linspace(0, ruler.length, 2 * len(atoms) - 1)), *sizes)
+    scorer = _Scorer(cells, ruler.at(np.linspace(0, ruler.length, 2 * len(atoms) - 1)), *sizes)
 
     # Move weight toward the θ with more than average risk, and average away the noise.
     weights, later = np.full(len(atoms), 1 / len(atoms)), np.zeros(len(atoms))
     for step, stream in enumerate(rng.spawn(_STEPS)):
-        risk = sampler(weights, stream)[::2]
+        risk = scorer(weights, stream)[::2]
         weights = weights * np.exp(0.6 * np.clip(risk / (weights @ risk + 1e-300) - 1, -1, 1))
         weights /= weights.sum()
         later += weights * (step >= _STEPS // 2)
@@ -65,7 +65,7 @@ def sampled_bracket(
 
     batches: list[Array] = []
     for _ in range(_MAX_ROUNDS):
-        batches += run(partial(sampler, weights), rng.spawn(_ROUND))
+        batches += run(partial(scorer, weights), rng.spawn(_ROUND))
         risks = np.array(batches)
         # The largest of several noisy means errs high, which is the safe side for an upper bound.
         top = int(risks.mean(0).argmax())
@@ -74,7 +74,7 @@ def sampled_bracket(
         advance(0.5 / _MAX_ROUNDS)
         if (errors <= rtol * bounds + 1e-15).all():
             break
-    if 0 < top < len(sampler.u) - 1:  # the peak of a parabola lies between grid points
+    if 0 < top < len(scorer.u) - 1:  # the peak of a parabola lies between grid points
         left, middle, right = risks.mean(0)[top - 1 : top + 2]
         bounds[1] += (right - left) ** 2 / (8 * (2 * middle - left - right) + 1e-300)
     return bounds, errors, atoms, weights
