@@ -160,3 +160,18 @@ def test_a_search_keeps_many_distinct_counts_whole():
     x, y = model.sample([1e-4, 3e-5], 20_000, rng=0)
     theta = plain(model).fit(x, y).theta_
     assert [theta["a"], theta["b"]] == pytest.approx([1 / x[y == k].mean() for k in (0, 1)], 1e-4)
+
+
+def test_the_limit_of_a_fit_to_heavy_tails_in_two_features():
+    truth, learner = pair(lambda loc: [stats.t(4.5, loc)] * 2), plain(sr.GaussianMixture(2, 2))
+    limit = sr.risk_terms(truth, [0, 2], 10**8, learner=learner).theta
+    np.testing.assert_allclose(limit["covariances"], 4.5 / 2.5 * np.eye(2), atol=1e-3)
+
+
+def test_a_class_too_rare_for_the_pilot_is_not_refused():
+    def laws(p, a):
+        rare = [stats.norm(a), stats.t(5, 1)]
+        return {0: (1 - p, [stats.norm(), stats.t(5)]), 1: (p, rare)}
+
+    model = sr.MixtureModel(laws, bounds={"p": (0, 1), "a": (-9, 9)})
+    assert sr.fisher_information(model, [1e-5, 3]).joint[0, 0] == pytest.approx(1e5, rel=0.01)

@@ -124,6 +124,9 @@ def _check_sampler(truth: Truth, log_density: Array) -> None:
         names = [f"the score of {name!r}" for name in model.space.names]
         statistics = truth.scores(x[:4096], y[:4096]).T
         expected, variance = np.zeros(len(names)), statistics.var(1)
+        # A class that is too rare to be drawn has large scores, which the others' mean balances.
+        if len(rare := np.setdiff1d(np.arange(len(model.labels)), y[:4096])):
+            variance += np.square(truth.scores(x[: len(rare)], rare)).sum(0) / statistics.shape[1]
     count = statistics.shape[1]
     gap = np.abs(statistics.mean(1) - expected)
     # The second term is Bernstein's, and allows for rare classes.

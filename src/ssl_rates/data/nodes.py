@@ -11,6 +11,7 @@ from ..models.parameters import Interval
 from ..models.space import Thetas
 from ..numerics.arrays import Array
 from ..numerics.quadrature import adapt, grid, march, normal_rule, panel_rule, stretch
+from .clouds import trimmed
 
 _MAX_CELLS = 2**17
 
@@ -85,15 +86,28 @@ def lattice_nodes(model: Family, thetas: Thetas, x: Array) -> Nodes | None:
     return nodes if abs(found - 1) < 1e-9 else None
 
 
-def grid_nodes(model: Family, thetas: Thetas, groups: list[Array], level: int) -> Nodes:
+def grid_knee(model: Family, thetas: Thetas, groups: list[Array]) -> float:
+    """The mildest stretch whose outermost nodes hold no mass. A wrong model feels the tails."""
+    for knee in (4.0, 2.0, 1.0):
+        radius = np.linalg.norm(normal_rule(groups[0].shape[1], 2 * (knee < 2))[0], axis=1)
+        outer = np.tile(radius > radius.max() - 0.8, len(groups))
+        if grid_nodes(model, thetas, groups, knee, 0).mass @ outer < 1e-9:
+            return knee
+    return 0.6
+
+
+def grid_nodes(
+    model: Family, thetas: Thetas, groups: list[Array], knee: float, level: int
+) -> Nodes:
     """Two or three continuous features: a stretched normal rule in the frame of each class."""
     pooled = np.vstack(groups)
     features = pooled.shape[1]
     x, log_mass = [], []
     for k, group in enumerate(groups):
         group = group if len(group) > 2 * features else pooled
+        group = group if knee > 1 else trimmed(group)
         root = np.linalg.cholesky(np.cov(group.T))
-        z, log_volume = stretch(*normal_rule(features, level, k))
+        z, log_volume = stretch(*normal_rule(features, level + 2 * (knee < 2), k), knee)
         x.append(group.mean(0) + z @ root.T)
         if model.classes is None:
             log_density = model.log_marginal(thetas, x[-1])[0]

@@ -15,7 +15,7 @@ from ..numerics.arrays import Array, blocks, log_sum_exp
 from ..numerics.quadrature import MAX_GRID_DIMENSION
 from .clouds import Clouds
 from .memory import digest, recall
-from .nodes import grid_nodes, lattice_nodes, line_nodes
+from .nodes import grid_knee, grid_nodes, lattice_nodes, line_nodes
 from .scores import NumericalScores
 
 _T = TypeVar("_T")
@@ -252,9 +252,11 @@ class Truth:
             )
         if not model.discrete.any() and model.n_features <= MAX_GRID_DIMENSION:
             fills_space = np.linalg.eigvalsh(np.corrcoef(self.pilot[0].T))[0] > 1e-14
-            grid = partial(grid_nodes, model, thetas, self.groups)
-            if fills_space and abs(grid(1).mass.sum() - 1) < 3e-3:
-                return grid
+            if fills_space:
+                knee = grid_knee(model, thetas, self.groups)
+                grid = partial(grid_nodes, model, thetas, self.groups, knee)
+                if abs(grid(1).mass.sum() - 1) < 3e-3:
+                    return grid
         return self._bulk
 
     def _bulk(self, level: int) -> Nodes:
