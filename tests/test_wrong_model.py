@@ -107,6 +107,39 @@ def test_a_model_that_contains_the_truth_has_theorem_1(loss):
     assert (terms.floor < 1e-15).all()
 
 
+def test_random_nodes_give_such_a_model_no_floor():
+    laws = lambda a: {0: (0.5, [stats.norm()] * 4), 1: (0.5, [stats.norm(a)] * 4)}  # noqa: E731
+    truth, wide = sr.MixtureModel(laws, bounds={"a": (-3, 3)}), sr.GaussianMixture(2, 4, "diag")
+    same = {"weights": [0.5, 0.5], "means": [[0] * 4, [1] * 4], "covariances": np.ones((2, 4))}
+    risk = sr.asymptotic_risk(truth, 1.0, 10**8, 10**9, learner=plug_in(wide))
+    assert risk == pytest.approx(sr.asymptotic_risk(wide, same, 10**8, 10**9), rel=0.02)
+
+
+def test_nor_a_logistic_model_of_exponential_classes():
+    laws = lambda a: {0: (0.5, [stats.expon()] * 4), 1: (0.5, [stats.expon(0, a)] * 4)}  # noqa: E731
+    truth = sr.MixtureModel(laws, bounds={"a": (0.5, 4)})
+    risk = sr.asymptotic_risk(truth, 2.0, 10**9, 0, learner=plug_in(sr.LogisticModel(4)))
+    assert risk == pytest.approx(5 / 2e9, rel=0.02)  # half the number of parameters, over n
+
+
+def test_a_floor_of_the_error_rate_on_count_features():
+    """Both rules depend on the sum of the five counts alone, which is a Poisson count."""
+    counts = lambda mean: [stats.poisson(mean)] * 5  # noqa: E731
+    truth = sr.MixtureModel(
+        lambda a: {0: (0.6, counts(2)), 1: (0.4, counts(a))}, bounds={"a": (0, 9)}
+    )
+    s = np.arange(80)
+    joint = guess = np.array([[0.6], [0.4]]) * stats.poisson([[10], [17.5]]).pmf(s)
+    for _ in range(500):  # EM, with ten unlabeled examples to a label
+        rows = (joint + 10 * joint.sum(0) * guess / guess.sum(0)) / 11
+        gaps = s - (rows @ s / rows.sum(1))[:, None]
+        guess = rows.sum(1, keepdims=True) * np.exp(-(gaps**2) / 2 / np.vdot(rows, gaps**2))
+    floor = (joint.max(0) - joint[guess.argmax(0), s]).sum()
+    learner = plug_in(sr.GaussianMixture(2, 5))
+    risk = sr.asymptotic_risk(truth, 3.5, 10**8, 10**9, loss="zero_one", learner=learner)
+    assert risk == pytest.approx(floor, rel=0.03)
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[slow] * (name != "unknown")) for name in STUDIES]
 )

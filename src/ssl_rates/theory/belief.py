@@ -75,6 +75,10 @@ class Belief:
         """The truth's rows of one kind, with the learner's codes for their labels."""
         return rows if (codes := self._codes[kind]) is None else replace(rows, y=codes[rows.y])
 
+    def unread(self, kind: int, y: Array) -> Array:
+        """The truth's codes for labels that `read` has given the learner's."""
+        return y if (codes := self._codes[kind]) is None else (y[:, None] == codes).argmax(1)
+
     def ordered(self, table: Array) -> Array:
         """A table by the learner's classes, in the order of the truth's."""
         return table if self._codes[0] is None else table[self._codes[0]]

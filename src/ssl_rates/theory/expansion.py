@@ -23,6 +23,7 @@ from .testers import Tester
 # In units that change a row's log density by about 1. Second differences are then good to 1e-4,
 # and span the nodes about a kink.
 _STEP = 0.03
+FINE = 4  # the level of the random nodes for a floor
 _MAX_WORK = 4e6  # densities for a whole Hessian of the risk, which is a tenth of a second
 
 
@@ -104,6 +105,8 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         np.linalg.pinv(axes / (scale := np.linalg.norm(axes, axis=1, keepdims=True) + 1e-300))
         / scale.T
     )
+    if not (belief.population.by_lines or belief.population.truth.rule(0).exact):
+        floor = plug_in_risk(belief, center, max(level, FINE))  # for one rule, nodes cost little
     terms = np.array([floor, bias, np.vdot(hessian, spread) / 2 + blur])
     remote = max(tail_share(centered[k], masses[k], 1e-9) for k in cells)
     return Expansion(terms, center, slope @ back, back.T @ hessian @ back, remote)

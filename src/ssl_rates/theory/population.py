@@ -1,6 +1,7 @@
 """`Population`: a truth as it is seen through each kind of example, and as it tests a rule."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -14,7 +15,6 @@ from ..fisher.kinds import roots
 from ..kinds.extended import ExtendedModel
 from ..kinds.kind import Kind
 from ..losses.base import Loss
-from ..models.family import Nodes
 from ..models.rows import Rows
 from ..numerics.arrays import Array
 from ..numerics.quadrature import balanced
@@ -75,17 +75,6 @@ class Population:
     def draw(self, kind: int, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         return self.truths[kind].model.generate(self.truths[kind].theta, size, rng)
 
-    def scores(self, kind: int, x: Array, y: Array) -> Array:
-        """The truth's own score of each row."""
-        if kind > 1:
-            return np.asarray(self.truths[kind].scores(x, y) @ self.frame)
-        if kind:
-            rule = self.truth.on(Nodes(x, np.ones(len(x))))
-            scores = np.vstack([marginal for _, marginal, _ in self.truth.score_blocks(rule)])
-        else:
-            scores = self.truth.scores(x, y)
-        return np.asarray(scores @ self.frame[: self.model.space.size])
-
     @cached_property
     def shares(self) -> Array:
         """Each class's probability."""
@@ -102,10 +91,7 @@ class Population:
 
     def rule_cells(self, kind: int, level: int) -> Rows:
         """One example's law on the cells of a quadrature rule: a set whose counts sum to 1."""
-        rule = (self.truths[kind] if kind > 1 else self.truth).rule(level)
-        x, y, mass = (rule.x, np.zeros(len(rule.x), int), rule.mass) if kind == 1 else rule.cells
-        held = mass > 1e-30
-        return Rows.of(x[held], y[held], mass[held] / mass[held].sum())
+        return _cells((self.truths[kind] if kind > 1 else self.truth).rule(level), kind)[0]
 
     def cells(self, kind: int, level: int) -> tuple[Rows, Array]:
         """The same with masses nudged until the truth's mean score is zero, and those scores.
@@ -116,11 +102,16 @@ class Population:
         return self.kept(("cells", kind, level), partial(self._nudged, kind, level))
 
     def _nudged(self, kind: int, level: int) -> tuple[Rows, Array]:
-        rows = self.rule_cells(kind, level)
-        mass, scores = rows.counts[0], self.scores(kind, rows.x, rows.y)
-        values, vectors = np.linalg.eigh(gram(scores, mass))
-        taught = scores @ vectors[:, values > 1e-12]  # the other scores are rounding
-        return Rows.of(rows.x, rows.y, balanced(mass, taught)), scores
+        truth = self.truths[kind] if kind > 1 else self.truth
+        rule, frame = truth.rule(level), self.frame[: truth.model.space.size]
+        parts = [
+            (x @ frame, y[: len(y) * (kind != 1)] @ frame) for _, x, y in truth.score_blocks(rule)
+        ]
+        of_x, of_y = (np.concatenate(part, -2) for part in zip(*parts, strict=True))
+        # The nodes take the nudge, so that p(y | x) stays right. The cells take what is left.
+        rows, held = _cells(replace(rule, mass=_unbiased(rule.mass, of_x)), kind)
+        scores = (of_x if kind == 1 else np.vstack(of_x + of_y))[held]
+        return Rows.of(rows.x, rows.y, _unbiased(rows.counts[0], scores)), scores
 
     @property
     def by_lines(self) -> bool:
@@ -160,3 +151,15 @@ class Population:
         if self.by_lines:
             return [LineTester(lines) for lines in self.lines(level)]
         return [RuleTester(self.truth, self.loss, self.test_rule(level))]
+
+
+def _cells(rule: Rule, kind: int) -> tuple[Rows, Array]:
+    """The cells of `rule` that have mass, and a mask of them."""
+    x, y, mass = (rule.x, np.zeros(len(rule.x), int), rule.mass) if kind == 1 else rule.cells
+    held = mass > 1e-30
+    return Rows.of(x[held], y[held], mass[held] / mass[held].sum()), held
+
+
+def _unbiased(mass: Array, scores: Array) -> Array:
+    values, vectors = np.linalg.eigh(gram(scores, mass))
+    return balanced(mass, scores @ vectors[:, values > 1e-12])  # the other scores are rounding

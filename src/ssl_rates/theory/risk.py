@@ -59,11 +59,12 @@ def _curve(
     curve = learner_curve(population, learner, unlabeled=unlabeled or bool(sizes[1].any()))
     if kinds and (not isinstance(curve, WrongModel) or curve.belief.true):
         check_identified(truth, kinds, population.curve, sizes)
-    if curve.error > 0.05:
+    error = curve.error_at(*sizes) if isinstance(curve, WrongModel) else curve.error
+    if error > 0.05:
         cause = "the model has too many features for quadrature; a smaller family would do better"
         if isinstance(curve, WrongModel) and truth.rule(0).exact:
             cause = "the learner's density is too rough for them, or the truth's tails too heavy"
-        warn(f"the integrals behind this result may be off by {curve.error:.0%}, since {cause}")
+        warn(f"the integrals behind this result may be off by {error:.0%}, since {cause}")
     return population, curve
 
 

@@ -14,6 +14,7 @@ from ..numerics.modes import Peaks, climb, polish
 from .belief import Belief
 from .expansion import Expansion, expand, limit_counts, plug_in_risk
 from .first_order import Curve, in_blocks
+from .steadied import Steadied
 
 MAX_PARAMETERS = 200  # the work goes as their square
 _MAX_RATIO = 1e9  # past which rounding hides the smaller kind's part in the likelihood
@@ -90,11 +91,25 @@ class WrongModel:
         ones = np.ones(len(self.belief.weights))
         return self._expand(ones / len(ones), ones, 0).remote > 0.2
 
-    def expansion(self, sizes: Array, weight: float | None = None, level: int = 0) -> Expansion:
+    def error_at(self, *sizes: Array) -> float:
+        """The relative error at the largest of these sizes, where that of the floor counts most."""
+        rows = np.reshape(sizes, (len(sizes), -1)).T
+        if not len(rows) or self.belief.population.truth.rule(0).exact:
+            return self.error
+        largest = _capped(rows[[np.minimum(rows, 1e15).sum(1).argmax()]])[0]
+        ours, other = (self.expansion(largest, level=k).terms for k in (None, abs(self.level - 1)))
+        risk = ours @ [1, *[1 / largest.sum()] * 2]
+        return max(self.error, float(np.nan_to_num(abs(ours[0] - other[0]) / risk)))
+
+    def expansion(
+        self, sizes: Array, weight: float | None = None, level: int | None = None
+    ) -> Expansion:
         """At one size of each kind, and the learner's own unlabeled weight or another."""
         weights, sizes = self.belief.weights.copy(), _capped(sizes[None])[0]
         weights[1] = weights[1] if weight is None else weight
-        return self._expand(sizes / (sizes.sum() or 1.0), weights, level or self.level)
+        return self._expand(
+            sizes / (sizes.sum() or 1.0), weights, self.level if level is None else level
+        )
 
     def _expand(self, shares: Array, weights: Array, level: int) -> Expansion:
         if (key := (*np.log(shares).round(10), weights[1], level)) not in self._expansions:
@@ -135,7 +150,9 @@ class WrongModel:
             namings = namings[heights > heights.max() - 1]
             peak = namings[[np.argmin([plug_in_risk(belief, u, 0) for u in namings.center])]]
         f = f if belief.prior.narrowed else replace(f, prior=None)
-        return replace(polish(f, Peaks.at(f, peak.center, peak.root)), root=peak.root)
+        exact = belief.true or belief.population.truth.rule(0).exact
+        g = f if exact else Steadied(belief, f, peak)
+        return replace(polish(g, Peaks.at(g, peak.center, peak.root)), root=peak.root)
 
     @quiet
     def terms(self, *sizes: Any) -> Array:
