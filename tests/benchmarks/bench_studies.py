@@ -50,6 +50,11 @@ def risk(case, n=100, m=1000, weight=None, **options):
     return sr.excess_risk(*case, n, m, **{"learner": learner, "rng": 0} | options)
 
 
+def shifted(law):
+    laws = lambda a, b: {0: (0.5, law(a)), 1: (0.5, law(b))}  # noqa: E731
+    return sr.MixtureModel(laws, bounds={"a": (-4, 4), "b": (-4, 4)}), [0, 1.5]
+
+
 def assessed(model, theta):
     x, y = model.sample(theta, 1760, rng=0)
     return repr(sr.assess(x[:160], y[:160], x[160:], model=model, rng=0))
@@ -67,6 +72,14 @@ STUDIES = {
     "Bayes, normal classes, (10, 100), to 4%": lambda: risk(normal(2, 2), 10, 100, rtol=0.04),
     "Bayes, diagonal classes, 17 parameters": lambda: risk(normal(2, 4, "diag")),
     "Bayes, logistic": lambda: risk((sr.LogisticModel(2), LOGISTIC)),
+    "Bayes, a user's `multivariate_normal`": lambda: risk(
+        shifted(lambda a: stats.multivariate_normal([a] * 3))
+    ),
+    "Bayes, a user's 4 Student features, (1e5, 1e6)": lambda: risk(
+        shifted(lambda a: [stats.t(2, a)] * 4), 10**5, 10**6
+    ),
+    "Bayes, Laplace classes, (1e5, 1e6)": lambda: risk(shifted(stats.laplace), 10**5, 10**6),
+    "EM, 30 features, (300, 3000)": lambda: risk(normal(2, 30), 300, 3000, weight=1),
     "`validate_theorem`, normal classes": lambda: sr.validate_theorem(*normal(2, 2), rng=0),
     "`assess(model=)`, 10 classes, 16 features": lambda: assessed(*normal(10, 16, gap=4)),
 }
