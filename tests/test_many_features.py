@@ -182,3 +182,17 @@ def test_a_formula_for_binary_features_need_not_rule_out_other_values():
     want = sr.fisher_information(sr.MixtureModel(laws, bounds=Votes.bounds), [0.6, 0.8])
     got = sr.fisher_information(Votes(), [0.6, 0.8])
     assert np.abs(got.spectrum - want.spectrum).max() < got.error < 0.02
+
+
+def test_a_draw_that_rounds_onto_a_pole():
+    """One draw in 10⁵ of beta(0.3, 0.3) is exactly 1, where the density is infinite."""
+
+    def laws(a, b):
+        first = [stats.gamma(a), stats.beta(0.3, 0.3)]
+        return {0: (0.5, first), 1: (0.5, [stats.gamma(0.3), stats.beta(b, 1)])}
+
+    got = sr.fisher_information(
+        sr.MixtureModel(laws, bounds=dict.fromkeys("ab", (0, 5))), [0.5, 0.5]
+    )
+    exact = [special.polygamma(1, 0.5) / 2, 2]
+    np.testing.assert_allclose(np.diag(got.joint), exact, rtol=2 * got.error)

@@ -186,6 +186,10 @@ class Truth:
         held = nodes.mass > 1e-300
         x, mass = nodes.x[held], nodes.mass[held]
         y, log_mass = (a[:, 0] for a in self.model.label_rule(self.thetas, x, level))
+        if (pole := (log_mass == np.inf).any(0)).any():  # a draw that was rounded onto it
+            inside = np.nextafter(x[pole], np.median(x, 0))
+            x[pole] = np.where(self.model.discrete, x[pole], inside)
+            y, log_mass = (a[:, 0] for a in self.model.label_rule(self.thetas, x, level))
         return Rule(x, mass / mass.sum(), y, log_mass - log_sum_exp(log_mass), nodes.exact)
 
     def drawn(self, count: int, rng: np.random.Generator, level: int = 0) -> Rule:
