@@ -175,3 +175,27 @@ def test_a_class_too_rare_for_the_pilot_is_not_refused():
 
     model = sr.MixtureModel(laws, bounds={"p": (0, 1), "a": (-9, 9)})
     assert sr.fisher_information(model, [1e-5, 3]).joint[0, 0] == pytest.approx(1e5, rel=0.01)
+
+
+def shifted(features):
+    def laws(p, a, b):
+        return {0: (1 - p, [stats.norm(b)] * features), 1: (p, [stats.norm(a)] * features)}
+
+    return sr.MixtureModel(laws, bounds={"p": (0, 1), "a": (-5, 5), "b": (-5, 5)})
+
+
+def test_random_cells_keep_a_slight_curvature():
+    """The mean of the four features is sufficient, so one feature at twice the gap is the same."""
+    learner = sr.MaximumLikelihood(model := shifted(4), unlabeled_weight=1)
+    risk = sr.excess_risk(model, [0.3, 0.1, 0], 10**5, 10**12, learner=learner, rng=0)
+    theory = sr.asymptotic_risk(shifted(1), [0.3, 0.2, 0], 10**5, 10**12)
+    assert abs(risk.estimate - theory) < 4 * risk.standard_error < 0.04 * theory
+
+
+@pytest.mark.slow
+def test_random_cells_give_no_floor_to_a_model_that_contains_the_truth():
+    learner = sr.MaximumLikelihood(wide := sr.GaussianMixture(2, 4, "diag"), unlabeled_weight=1)
+    risk = sr.excess_risk(shifted(4), [0.5, 1, 0], 10**8, 10**9, learner=learner, rng=0)
+    same = {"weights": [0.5, 0.5], "means": [[0] * 4, [1] * 4], "covariances": np.ones((2, 4))}
+    theory = sr.asymptotic_risk(wide, same, 10**8, 10**9)
+    assert abs(risk.estimate - theory) < 4 * risk.standard_error < 0.05 * theory

@@ -115,7 +115,25 @@ def test_random_nodes_give_such_a_model_no_floor():
     assert risk == pytest.approx(sr.asymptotic_risk(wide, same, 10**8, 10**9), rel=0.02)
 
 
-def test_nor_a_logistic_model_of_exponential_classes():
+@pytest.mark.parametrize("gap", [0.1, 0.5])
+def test_classes_that_overlap_leave_a_curved_ridge(gap):
+    laws = lambda a: {0: (0.7, stats.norm()), 1: (0.3, stats.norm(a))}  # noqa: E731
+    truth, wide = sr.MixtureModel(laws, bounds={"a": (-3, 3)}), sr.GaussianMixture(2, 1)
+    same, m = {"weights": [0.7, 0.3], "means": [0, gap], "covariances": 1}, [10**6, 10**8, 10**10]
+    risk = sr.asymptotic_risk(truth, gap, 1000, m, learner=plug_in(wide))
+    np.testing.assert_allclose(risk, sr.asymptotic_risk(wide, same, 1000, m), rtol=5e-3)
+
+
+def test_a_model_with_mass_outside_the_truth_keeps_its_limit():
+    """A normal law fitted to one that is cut off at ±3 has its variance, which is under 1."""
+    cut = stats.truncnorm(-3, 3)
+    laws = lambda p: {0: (1 - p, [cut] * 4), 1: (p, [cut] * 4)}  # noqa: E731
+    truth = sr.MixtureModel(laws, bounds={"p": (0, 1)})
+    terms = sr.risk_terms(truth, 0.4, 10**6, 0, learner=plug_in(sr.GaussianMixture(2, 4, "diag")))
+    assert np.mean(terms.theta["covariances"]) == pytest.approx(cut.var(), rel=5e-3)
+
+
+def test_a_logistic_model_contains_exponential_classes():
     laws = lambda a: {0: (0.5, [stats.expon()] * 4), 1: (0.5, [stats.expon(0, a)] * 4)}  # noqa: E731
     truth = sr.MixtureModel(laws, bounds={"a": (0.5, 4)})
     risk = sr.asymptotic_risk(truth, 2.0, 10**9, 0, learner=plug_in(sr.LogisticModel(4)))

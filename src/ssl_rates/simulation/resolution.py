@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..numerics.quadrature import balanced, thin
+from ..theory.steadied import Ratio, is_near
 from .control import Control
 from .fits import Batched
 from .landscape import Landscape
@@ -29,7 +30,7 @@ def resolve(
     sources = _sources(landscapes, counts=counts, tabulated=tabulated)
     sources, controls, error = _refined(steered, sources, 1e-6 if tabulated else rtol / 20)
     fewer = [thinned(source, landscapes, rtol / 10) for source in sources]
-    if any(source.fewer for source in fewer):
+    if any(new is not old for new, old in zip(fewer, sources, strict=True)):
         controls = [Control(landscape, fewer) for landscape in steered]
     return fewer, controls, error
 
@@ -69,10 +70,12 @@ def _refined(
 ) -> tuple[list[Source], list[Control], float]:
     """Refine the sources' rule until the first-order risk under it stops moving."""
     population, counted = sources[0].population, any(source.counted for source in sources)
+    sources = [normalized(source, landscapes, tolerance) for source in sources]
     controls = [Control(landscape, sources) for landscape in landscapes]
     error = population.information.error * bool(landscapes)
     while counted or not all(landscape.belief.true for landscape in landscapes):
-        finer = [replace(source, level=source.level + 1) for source in sources]
+        finer = [replace(source, level=source.level + 1, fewer=None) for source in sources]
+        finer = [normalized(source, landscapes, tolerance) for source in finer]
         others = [Control(landscape, finer) for landscape in landscapes]
         error = max(old.distance(new) for old, new in zip(controls, others, strict=True))
         # On random nodes the curvature errs as much as the scores' spread, and counts twice.
@@ -87,6 +90,39 @@ def _refined(
     noise, m = population.truth.label_error, sources[1].size
     error += noise + (not population.model.has_marginal) * m * (3 * noise) ** 2
     return sources, controls, error
+
+
+def normalized(source: Source, landscapes: list[Landscape], tolerance: float) -> Source:
+    """The source with masses under which nearby likelihood ratios have their true mean of 1.
+
+    An error in that mean counts `size` times in the log-likelihood. Along a direction that the
+    kind hardly sees, it would outweigh the true curvature.
+    """
+    if not source.counted or source.population.model.n_features == 1:
+        return source
+    cells, (mass,), kind, columns = source.cells, source.cells.counts, source.kind, []
+    for landscape in landscapes:
+        belief, center, size = landscape.belief, landscape.center, landscape.space.size
+        if not (landscape.counts[kind] and is_near(belief, kind, center)):
+            continue
+        # The ratios at pairs of opposite points span the low derivatives in θ.
+        count = max(size + _TESTS, min(size**2 + _TESTS, 2**20 // len(mass), len(mass) // 32))
+        steps = np.random.default_rng(0).normal(size=(count, size)) @ landscape.main.root[0].T
+        ratio = Ratio(belief, kind, belief.read(kind, cells))
+        if not source.size * np.abs(ratio(center + steps[:4]) @ mass).mean() < tolerance:
+            columns.append(ratio(center + np.vstack([steps, -steps])))
+    ratios = np.vstack([0 * mass, *columns]).T
+    mean, spread = mass @ ratios, np.sqrt(mass @ np.square(ratios))
+    # Any other point has no law, or a ratio whose mean lies beyond the cells.
+    sound = (spread < 1) & (np.abs(mean) < 5 * spread / np.sqrt(len(mass)))
+    if not sound.any():
+        return source
+    square = np.linalg.qr(np.sqrt(mass)[:, None] * (ratios := ratios[:, sound]), "r")
+    _, sizes, axes = np.linalg.svd(square, full_matrices=False)
+    # Keep the principal axes down to the last whose error is felt, and is more than rounding.
+    felt = (source.size * np.abs(axes @ mean[sound]) > tolerance / 10) & (sizes > 1e-13)
+    kept = axes[: np.flatnonzero(felt).max(initial=0) + 1]
+    return replace(source, fewer=(np.arange(len(mass)), balanced(mass, ratios @ kept.T)))
 
 
 def thinned(source: Source, landscapes: list[Landscape], tolerance: float) -> Source:

@@ -98,7 +98,7 @@ def tilted_sampler(
             sources[kind] = replace(source, level=dense)
     # The weights are as good as the cells' estimate of each tilt's normalizer.
     for group, part in zip(tilts, stakes, strict=False) if sources[0].size else ():
-        other = replace(sources[0], level=abs(sources[0].level - 1))
+        other = replace(sources[0], level=abs(sources[0].level - 1), fewer=None)
         old, new = (
             log_moment(s.cells.counts[0], group.exponents(0, s.cells.x, s.cells.y))
             for s in (sources[0], other)

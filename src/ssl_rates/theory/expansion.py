@@ -18,6 +18,7 @@ from ..models.rows import Rows
 from ..numerics.arrays import Array, blocks
 from ..numerics.modes import Peaks, derivatives
 from .belief import Belief
+from .steadied import Steadied
 from .testers import Tester
 
 # In units that change a row's log density by about 1. Second differences are then good to 1e-4,
@@ -33,6 +34,7 @@ class Expansion:
 
     `slope` and `hessian` are those of R at θ*, which is `center` in the prior's coordinates.
     `remote` is the share of the scores' variance that comes from one example in 10⁹.
+    `rounding` is the relative error of the slightest curvature.
     """
 
     terms: Array
@@ -40,6 +42,7 @@ class Expansion:
     slope: Array
     hessian: Array
     remote: float = 0.0
+    rounding: float = 0.0
 
 
 def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: int) -> Expansion:
@@ -49,8 +52,8 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         k: belief.population.cells(k, level)[0] for k in np.flatnonzero(shares * weights).tolist()
     }
 
-    def scores(kind: int, axes: Array, origin: Array = center) -> Array:
-        return slopes(belief, kind, origin, axes, cells[kind])
+    def scores(kind: int, axes: Array, offset: Array | float = 0.0) -> Array:
+        return slopes(belief, kind, center + offset, axes, cells[kind])
 
     testers = _testers(belief, center, level)
 
@@ -66,13 +69,26 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         return Expansion(np.array([floor, 0, np.inf if moved else 0]), center, flat[0], flat)
 
     expected = replace(belief.expected(shares * weights, level), prior=None)
+    f: Callable[[Array], Array] = expected
 
     def likelihood(z: Array) -> Array:
-        thetas = space.constrain(center + z @ axes.T)
-        return expected.extended.log_likelihood(thetas, expected.data)
+        return f(center + z @ axes.T)
 
-    inverse = np.linalg.pinv(-_derivatives(likelihood, size)[1], 0)
-    centered = {k: (s := scores(k, _STEP * axes) / _STEP) - masses[k] @ s for k in cells}
+    steps = _steps(likelihood, size)
+
+    def limit(difference: Callable[[float], Array]) -> Array:
+        return np.asarray(sum(weight * difference(step) for step, weight in steps.items()))
+
+    if len(steps) > 1:  # so slight a curvature feels the nodes' error, and that of the peak
+        f = Steadied(belief, expected, center)
+        rise, bend = limit(partial(_diagonal, likelihood, size))
+        center = center + axes @ (rise / np.maximum(-bend, 1e-3))
+
+    def score(kind: int, step: float) -> Array:
+        return scores(kind, step * axes) / step
+
+    inverse = np.linalg.pinv(-limit(lambda step: _derivatives(likelihood, size, step)[1]), 0)
+    centered = {k: (s := limit(partial(score, k))) - masses[k] @ s for k in cells}
     factors = shares * weights**2
     spread = inverse @ sum(factors[k] * gram(centered[k], masses[k]) for k in cells) @ inverse
     # On the spread's own axes the trace needs only a diagonal. The rest serves a simulation.
@@ -84,19 +100,22 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         slope, hessian = 0 * slope, 0 * hessian  # a small change of θ changes no decision
     # Only the part of the bias along ∇R counts, so third derivatives are needed along M⁻¹ ∇R alone.
     length = np.linalg.norm(toward := inverse @ slope)
-    aside = _STEP * toward / (length or 1.0)
-    bias = 0.0
-    for kind, mass in masses.items():
-        ahead, behind = (scores(kind, _STEP * axes, center + t * axes @ aside) for t in (1, -1))
-        pull = mass @ np.vecdot(ahead - behind, centered[kind] @ inverse)
-        bias += factors[kind] * pull * length / (2 * _STEP**2)
+    aside = toward / (length or 1.0)
     # The posterior adds its own spread M⁻¹: its skew moves its mean, and it blurs the prediction.
     values, lines = _principal(spread + belief.bayes * inverse)
-    bends = (_bends(likelihood, t * aside, lines) for t in (1, -1))
-    bias += values @ np.subtract(*bends) * length / (4 * _STEP)
-    blur = 0.0
+
+    def drift(step: float) -> Array:
+        bends = (_bends(likelihood, t * aside, lines, step) for t in (step, -step))
+        total = values @ np.subtract(*bends) / (4 * step)
+        for k, mass in masses.items():
+            ahead, behind = (scores(k, step * axes, t * axes @ aside) for t in (step, -step))
+            pull = mass @ np.vecdot(ahead - behind, centered[k] @ inverse)
+            total += factors[k] * pull / (2 * step**2)
+        return np.asarray(total)
+
+    bias, blur = length * limit(drift), 0.0
     if belief.bayes:
-        u = center + np.outer([1, -1], axes @ aside)
+        u = center + np.outer([_STEP, -_STEP], axes @ aside)
         bias -= np.diff(belief.prior.log_density(u, space.constrain(u)))[0] * length / (2 * _STEP)
         values, lines = _principal(inverse)
         pairs = center + _STEP * np.stack([lines, -lines], 1).reshape(-1, size) @ axes.T
@@ -109,7 +128,21 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         floor = plug_in_risk(belief, center, max(level, FINE))  # for one rule, nodes cost little
     terms = np.array([floor, bias, np.vdot(hessian, spread) / 2 + blur])
     remote = max(tail_share(centered[k], masses[k], 1e-9) for k in cells)
-    return Expansion(terms, center, slope @ back, back.T @ hessian @ back, remote)
+    rounding = 2e-15 / min(steps) ** 2 * np.abs(inverse).max()
+    return Expansion(terms, center, slope @ back, back.T @ hessian @ back, remote, rounding)
+
+
+def _steps(likelihood: Callable[[Array], Array], size: int) -> dict[float, float]:
+    """The steps for differences, with their weights: one, or Richardson's three.
+
+    A straight step leaves the curved ridge on which a plentiful kind is nearly blind, and that can
+    outweigh the slight curvature along it. Unlike a kink's, such an error goes as the step squared.
+    """
+    steps = {_STEP: 1 / 45, _STEP / 2: -20 / 45, _STEP / 4: 64 / 45}
+    long, middle, short = (_diagonal(likelihood, size, step)[1] for step in steps)
+    worst = np.argmax(change := np.nan_to_num(np.abs(long / short - 1)))
+    squared = abs((long - middle)[worst] / (middle - short)[worst] - 4) < 0.2
+    return steps if change[worst] > 1e-3 and squared else {_STEP: 1.0}
 
 
 def tail_share(scores: Array, mass: Array, chance: float) -> float:
@@ -184,13 +217,19 @@ def _flat(function: Callable[[Array], Array], z: Array, sets: Array | None = Non
 
 
 def _derivatives(
-    function: Callable[[Array], Array], size: int, *, full: bool = True
+    function: Callable[[Array], Array], size: int, step: float = _STEP, *, full: bool = True
 ) -> tuple[Array, Array]:
     """The gradient and the Hessian at 0; only its diagonal, unless `full`."""
     f = partial(_flat, function)
     at = Peaks.at(f, np.zeros((1, size)), np.eye(size))
-    gradient, hessian = derivatives(f, at, _STEP, full=full)
+    gradient, hessian = derivatives(f, at, step, full=full)
     return gradient[0], hessian[0]
+
+
+def _diagonal(function: Callable[[Array], Array], size: int, step: float) -> Array:
+    """The first and the second derivative along each axis."""
+    gradient, hessian = _derivatives(function, size, step, full=False)
+    return np.array([gradient, np.diag(hessian)])
 
 
 def _principal(matrix: Array) -> tuple[Array, Array]:
@@ -199,7 +238,7 @@ def _principal(matrix: Array) -> tuple[Array, Array]:
     return values, vectors.T
 
 
-def _bends(function: Callable[[Array], Array], at: Array, lines: Array) -> Array:
+def _bends(function: Callable[[Array], Array], at: Array, lines: Array, step: float) -> Array:
     """The second derivative `at` a point along each of the `lines`."""
-    values = function(at + _STEP * np.vstack([0 * lines[0], lines, -lines]))
-    return np.asarray((values[1:].reshape(2, -1).sum(0) - 2 * values[0]) / _STEP**2)
+    values = function(at + step * np.vstack([0 * lines[0], lines, -lines]))
+    return np.asarray((values[1:].reshape(2, -1).sum(0) - 2 * values[0]) / step**2)

@@ -64,6 +64,7 @@ def _curve(
         cause = "the model has too many features for quadrature; a smaller family would do better"
         if isinstance(curve, WrongModel) and truth.rule(0).exact:
             cause = "the learner's density is too rough for them, or the truth's tails too heavy"
+            cause = cause if error == curve.error else "one kind outnumbers another too far"
         warn(f"the integrals behind this result may be off by {error:.0%}, since {cause}")
     return population, curve
 

@@ -1,38 +1,59 @@
-"""A control variate for a learner's expected log-likelihood on random nodes."""
+"""A control variate for a learner's log-likelihood on random nodes.
+
+Where the truth's law covers the learner's, their ratio has the mean 1 at any θ. If the two are
+near, the nodes' error in that mean is nearly their error in the log-likelihood.
+"""
 
 import numpy as np
 
 from ..learners.objective import Objective
+from ..models.rows import Rows
 from ..numerics.arrays import Array, blocks
-from ..numerics.modes import Peaks
 from .belief import Belief
 
 
-class Steadied:
-    """The objective `f`, less the nodes' error in the learner's total mass.
+class Ratio:
+    """The learner's density over the truth's, less 1, on `rows` of one kind as it reads them."""
 
-    That mass is 1 at any θ. Where the learner's law is near the truth's, the two errors cancel, so
-    a model that contains the truth gets no floor from the nodes. Far from the truth the correction
-    is noise, so a kind takes it only if its chi-square divergence at `peak` is under 1/4.
+    def __init__(self, belief: Belief, kind: int, rows: Rows) -> None:
+        truth, self.rows = belief.population.truths[kind], rows
+        self.space, self.view = belief.prior.space, belief.extended.views[kind]
+        self.own = truth.model.log_joint(truth.thetas, rows.x, belief.unread(kind, rows.y))
+
+    def __call__(self, u: Array) -> Array:
+        """As (points, rows)."""
+        parts = (u[part] for part in blocks(len(u), self.own.size, size=2**18))
+        x, y = self.rows.x, self.rows.y
+        log_q = np.vstack([self.view.log_joint(self.space.constrain(p), x, y) for p in parts])
+        return np.asarray(np.expm1(log_q - self.own))
+
+
+def is_near(belief: Belief, kind: int, u: Array) -> bool:
+    """Whether the chi-square divergence from the truth of the learner's law at `u` is under 1/4.
+
+    It comes from the learner's own draws, so it is infinite if they leave the truth's support.
+    """
+    if belief.true:
+        return True
+    theta, rng = belief.prior.space.constrain(u[None]).one(0), np.random.default_rng(0)
+    draws = belief.extended.views[kind].generate(theta, 2**14, rng)
+    return bool(Ratio(belief, kind, Rows.of(*draws))(u[None]).mean() < 1 / 4)
+
+
+class Steadied:
+    """The objective `f` less that error, for the kinds that are near the truth at `u`.
+
+    A model that contains the truth then gets no floor from the nodes.
     """
 
-    def __init__(self, belief: Belief, f: Objective, peak: Peaks) -> None:
-        self.f, self.kinds = f, []
-        for kind, (truth, rows) in enumerate(zip(belief.population.truths, f.data, strict=True)):
-            if rows.counts.size:
-                own = truth.model.log_joint(truth.thetas, rows.x, belief.unread(kind, rows.y))
-                spread = np.square(self._excess(kind, own, peak.center)) @ rows.counts[0]
-                self.kinds += [(kind, own)] * bool(spread[0] < rows.sizes[0] / 4)
-
-    def _excess(self, kind: int, own: Array, u: Array) -> Array:
-        """The learner's density over the truth's `own`, less 1, as (thetas, cells)."""
-        rows, view = self.f.data[kind], self.f.extended.views[kind]
-        return np.asarray(np.expm1(view.log_joint(self.f.space.constrain(u), rows.x, rows.y) - own))
+    def __init__(self, belief: Belief, f: Objective, u: Array) -> None:
+        held = [k for k, rows in enumerate(f.data) if rows.counts.size and is_near(belief, k, u)]
+        self.f, self.ratios = f, [Ratio(belief, kind, f.data[kind]) for kind in held]
 
     def __call__(self, u: Array, sets: Array | None = None) -> Array:
         points = u.reshape(-1, u.shape[-1])
         values = self.f(points)
-        for kind, own in self.kinds:
-            for part in blocks(len(points), own.size, size=2**21):
-                values[part] -= self._excess(kind, own, points[part]) @ self.f.data[kind].counts[0]
+        for ratio in self.ratios:
+            for part in blocks(len(points), ratio.own.size, size=2**21):
+                values[part] -= ratio(points[part]) @ ratio.rows.counts[0]
         return np.asarray(np.fmax(values, -np.inf).reshape(u.shape[:-1]))

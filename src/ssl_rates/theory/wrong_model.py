@@ -10,7 +10,7 @@ import numpy as np
 from ..learners.maximum_likelihood import MaximumLikelihood
 from ..learners.search import find_modes, relabeled
 from ..numerics.arrays import Array, quiet
-from ..numerics.modes import Peaks, climb, polish
+from ..numerics.modes import LogDensity, Peaks, climb, polish
 from .belief import Belief
 from .expansion import Expansion, expand, limit_counts, plug_in_risk
 from .first_order import Curve, in_blocks
@@ -92,14 +92,18 @@ class WrongModel:
         return self._expand(ones / len(ones), ones, 0).remote > 0.2
 
     def error_at(self, *sizes: Array) -> float:
-        """The relative error at the largest of these sizes, where that of the floor counts most."""
+        """The relative error at the largest of these sizes, where nodes and rounding tell most."""
         rows = np.reshape(sizes, (len(sizes), -1)).T
-        if not len(rows) or self.belief.population.truth.rule(0).exact:
+        if not len(rows):
             return self.error
         largest = _capped(rows[[np.minimum(rows, 1e15).sum(1).argmax()]])[0]
-        ours, other = (self.expansion(largest, level=k).terms for k in (None, abs(self.level - 1)))
-        risk = ours @ [1, *[1 / largest.sum()] * 2]
-        return max(self.error, float(np.nan_to_num(abs(ours[0] - other[0]) / risk)))
+        even = (_capped(largest[None], 1e6) == largest).all()  # then rounding is under 1e-4
+        if even and self.belief.population.truth.rule(0).exact:
+            return self.error
+        scale = [1, *[1 / largest.sum()] * 2]
+        ours, other = (self.expansion(largest, level=k) for k in (None, abs(self.level - 1)))
+        gap = abs((ours.terms - other.terms) @ scale) + ours.rounding * ours.terms[2] * scale[2]
+        return max(self.error, float(np.nan_to_num(abs(gap / (ours.terms @ scale)))))
 
     def expansion(
         self, sizes: Array, weight: float | None = None, level: int | None = None
@@ -149,9 +153,13 @@ class WrongModel:
             heights = replace(f, prior=None)(namings.center)
             namings = namings[heights > heights.max() - 1]
             peak = namings[[np.argmin([plug_in_risk(belief, u, 0) for u in namings.center])]]
-        f = f if belief.prior.narrowed else replace(f, prior=None)
-        exact = belief.true or belief.population.truth.rule(0).exact
-        g = f if exact else Steadied(belief, f, peak)
+        bare = f if belief.prior.narrowed else replace(f, prior=None)
+        g: LogDensity = bare
+        random = not belief.population.truth.rule(0).exact
+        if random and (steady := Steadied(belief, f, peak.center[0])).ratios:
+            # Along a ridge the nodes' error may have led far.
+            peak = climb(steady, Peaks.at(steady, peak.center, peak.root), guessed=True)
+            g = Steadied(belief, bare, peak.center[0])
         return replace(polish(g, Peaks.at(g, peak.center, peak.root)), root=peak.root)
 
     @quiet
