@@ -179,9 +179,10 @@ class MixtureModel(Family):
 
     def _by_slopes(self, thetas: Thetas) -> _Classes:
         """Some laws, such as `multivariate_normal`, can be frozen for one θ only."""
-        entries, middle = self.space.entries(thetas), thetas.take(np.array([thetas.count // 2]))
-        linear = self._slopes and self._on(self._slopes, middle)  # the user's code may have changed
-        return self._slopes.at(entries) if self._slopes and linear else self._in_turn(thetas)
+        middle = thetas.take(np.array([thetas.count // 2]))
+        if self._slopes and self._on(self._slopes, middle):  # the user's code may have changed
+            return self._slopes.at(self.space.entries(thetas))
+        return self._in_turn(thetas)
 
     def _in_turn(self, thetas: Thetas) -> _Classes:
         weights, found = np.zeros((len(self.labels), thetas.count)), {}

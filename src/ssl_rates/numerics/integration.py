@@ -105,9 +105,9 @@ def merged(old: Integral, new: Integral, share: float, rng: np.random.Generator)
     return _pooled(parts)
 
 
-def _mixed(clouds: Sequence[Points], shares: Sequence[float]) -> Points:
-    weights = [c.log_weight + np.log(share) for c, share in zip(clouds, shares, strict=True)]
-    return Points(np.vstack([points.u for points in clouds]), np.concatenate(weights))
+def _mixed(parts: Sequence[Points], shares: Sequence[float]) -> Points:
+    weights = [p.log_weight + np.log(share) for p, share in zip(parts, shares, strict=True)]
+    return Points(np.vstack([part.u for part in parts]), np.concatenate(weights))
 
 
 def _pooled(parts: list[Points]) -> Integral:

@@ -25,9 +25,8 @@ class Control:
     def __init__(self, landscape: Landscape, sources: list[Source]) -> None:
         self.landscape, self.root = landscape, landscape.main.root[0]
         self.slope, self.hessian = self._risk_terms()
-        if (
-            landscape.belief.fits_itself
-        ):  # with no search to start, only the risk's directions count
+        # With no search to start, only the risk's directions count.
+        if landscape.belief.fits_itself:
             matter = self.hessian @ self.hessian + np.outer(self.slope, self.slope)
             values, vectors = np.linalg.eigh(matter)
             if 0 < (held := values > 1e-12 * values[-1]).sum() < len(held) / 2:

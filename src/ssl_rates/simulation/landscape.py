@@ -30,7 +30,7 @@ from ..numerics.arrays import Array, blocks
 from ..numerics.modes import Peaks, climb
 from ..numerics.quadrature import thin
 from ..theory.belief import Belief
-from ..theory.expansion import FINE, Expansion, plug_in_risk
+from ..theory.expansion import Expansion, floor_level, plug_in_risk
 from ..theory.first_order import Curve
 from ..theory.wrong_model import WrongModel
 
@@ -104,9 +104,8 @@ class Landscape:
         if self.population.model.n_features == 1:  # where it costs little, the limit moves too
             fine = self.curve.expansion(self._some, level=self.level + 2).terms[0]
         else:
-            level = self.curve.level
-            random = not (self.population.by_lines or self.population.truth.rule(0).exact)
-            fine = plug_in_risk(self.belief, self.center, max(level, FINE * random) + 1)
+            level = floor_level(self.belief, self.curve.level)
+            fine = plug_in_risk(self.belief, self.center, level + 1)
         return (fine, abs(fine - self.expansion.terms[0])) if fine < np.inf else (0.0, 0.0)
 
     @cached_property

@@ -111,7 +111,9 @@ def normalized(source: Source, landscapes: list[Landscape], tolerance: float) ->
         ratio = Ratio(belief, kind, belief.read(kind, cells))
         if not source.size * np.abs(ratio(center + steps[:4]) @ mass).mean() < tolerance:
             columns.append(ratio(center + np.vstack([steps, -steps])))
-    ratios = np.vstack([0 * mass, *columns]).T
+    if not columns:
+        return source
+    ratios = np.vstack(columns).T
     mean, spread = mass @ ratios, np.sqrt(mass @ np.square(ratios))
     # Any other point has no law, or a ratio whose mean lies beyond the cells.
     sound = (spread < 1) & (np.abs(mean) < 5 * spread / np.sqrt(len(mass)))

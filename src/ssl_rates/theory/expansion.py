@@ -24,7 +24,6 @@ from .testers import Tester
 # In units that change a row's log density by about 1. Second differences are then good to 1e-4,
 # and span the nodes about a kink.
 _STEP = 0.03
-FINE = 4  # the level of the random nodes for a floor
 _MAX_WORK = 4e6  # densities for a whole Hessian of the risk, which is a tenth of a second
 
 
@@ -124,8 +123,8 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         np.linalg.pinv(axes / (scale := np.linalg.norm(axes, axis=1, keepdims=True) + 1e-300))
         / scale.T
     )
-    if not (belief.population.by_lines or belief.population.truth.rule(0).exact):
-        floor = plug_in_risk(belief, center, max(level, FINE))  # for one rule, nodes cost little
+    if (fine := floor_level(belief, level)) > level:
+        floor = plug_in_risk(belief, center, fine)
     terms = np.array([floor, bias, np.vdot(hessian, spread) / 2 + blur])
     remote = max(tail_share(centered[k], masses[k], 1e-9) for k in cells)
     rounding = 2e-15 / min(steps) ** 2 * np.abs(inverse).max()
@@ -188,6 +187,12 @@ def _axes(
 def limit_counts(counts: Array) -> Array:
     """The same ratios at sizes that drown a prior, as far as rounding allows."""
     return np.asarray(counts * min(1e5 / counts[counts > 0].min(), 1e13 / counts.max()))
+
+
+def floor_level(belief: Belief, level: int) -> int:
+    """The level at which to take a floor. For that one rule, more random nodes cost little."""
+    population = belief.population
+    return level if population.by_lines or population.truth.rule(0).exact else max(level, 4)
 
 
 def plug_in_risk(belief: Belief, center: Array, level: int) -> float:
