@@ -92,9 +92,10 @@ def discriminant(rng, sets=20_000, features=None):
         if loss == "zero_one":
             risks += weight * stats.norm.cdf(wrong / width)
             continue
-        odds = wrong[:, None] + width[:, None] * z
-        losses = np.logaddexp(0, odds) if loss == "log" else special.expit(odds) ** 2
-        risks += weight * losses @ special.softmax(-(z**2) / 2)
+        for node, mass in zip(z, special.softmax(-(z**2) / 2), strict=True):
+            odds = wrong + width * node
+            losses = np.logaddexp(0, odds) if loss == "log" else special.expit(odds) ** 2
+            risks += weight * mass * losses
     study = {"loss": loss, "learner": sr.MaximumLikelihood(model, unlabeled_weight=1)}
     return (model, theta, n), study, risks[1:] - risks[0]
 
@@ -146,6 +147,18 @@ def test_a_random_study_is_within_its_reported_error(make, seed):
     assert_close(risk, risks.mean(), stats.sem(risks))
 
 
+@pytest.mark.parametrize("learner", [sr.BayesMixture, sr.MaximumLikelihood])
+def test_the_last_bit_of_a_sum_does_not_change_the_draws(learner):
+    """Processors round differently, and a seed must give the same digits on each."""
+    model = sr.GaussianMixture(2, 1)
+    thetas = (
+        {"weights": [0.4, 0.6], "means": [0, 2.5 + k * 1e-15], "covariances": 1} for k in range(4)
+    )
+    options = {"learner": learner(model), "replicates": 32, "rng": 0}
+    risks = [sr.excess_risk(model, theta, 400, **options).estimate for theta in thetas]
+    assert risks == pytest.approx([risks[0]] * 4, rel=1e-6)
+
+
 def naive_bayes(rng, sets=2_000_000):
     """The Bayes mixture in five parameters, which on labeled rows is a product of Beta laws."""
     weights, chances = np.array([0.4, 0.6]), np.array([[0.2, 0.7], [0.6, 0.3]])  # by feature, class
@@ -160,10 +173,14 @@ def naive_bayes(rng, sets=2_000_000):
 
 
 @slow
-@pytest.mark.parametrize("make", [naive_bayes, partial(discriminant, sets=200_000, features=1)])
+@pytest.mark.parametrize("make", [naive_bayes, partial(discriminant, sets=2_000_000, features=1)])
 def test_intervals_cover(make):
-    """For a sampled posterior, and for maximum likelihood in batches."""
+    """For a sampled posterior, and for maximum likelihood in batches.
+
+    With 1,200 seeds, 93% is three standard errors under 95%. The plain simulation's own error is a
+    tenth of an interval's, so it costs no coverage.
+    """
     truth, options, risks = make(np.random.default_rng(0))
-    results = [sr.excess_risk(*truth, **options, rtol=0.03, rng=seed) for seed in range(450)]
+    results = [sr.excess_risk(*truth, **options, rtol=0.03, rng=seed) for seed in range(1200)]
     low, high = np.transpose([result.confidence_interval() for result in results])
     assert 0.93 <= np.mean((low <= risks.mean()) & (risks.mean() <= high)) <= 0.98

@@ -27,7 +27,7 @@ from ..learners.search import (
 from ..learners.summary import summarize
 from ..models.space import Thetas
 from ..numerics.arrays import Array, blocks
-from ..numerics.modes import Peaks, climb
+from ..numerics.modes import Peaks, climb, triangular
 from ..numerics.quadrature import thin
 from ..theory.belief import Belief
 from ..theory.expansion import Expansion, floor_level, plug_in_risk
@@ -134,7 +134,15 @@ class Landscape:
 
     @cached_property
     def main(self) -> Peaks:
-        """The peak at the learner's limit."""
+        """The peak at the learner's limit.
+
+        Its frame steers the draws. Eigenvectors would turn with the last bit of a sum, and a seed
+        would then give other draws on another processor; a triangular frame is unique.
+        """
+        peak = self._peak()
+        return replace(peak, root=triangular(peak.root))
+
+    def _peak(self) -> Peaks:
         true, one = self.belief.true, np.zeros(1)
         if true and getattr(self.belief.learner, "prior", None) is None:
             # With fifty examples' worth in every direction, far from any bound, the default prior
