@@ -39,7 +39,7 @@ def test_the_doubt_covers_the_bias(case, n, m, sets):
     belief = Belief(population, sr.BayesMixture(population.model))
     landscape = Landscape(belief, population.curve, np.array([n, m], float))
     engine, rng = Engine([landscape], [None], 0.01), np.random.default_rng(0)
-    (data, weight), pool = engine.sampler.draw(sets, rng), engine.fitters[0].pool
+    (data, weight), pool = engine.sampler.draw(sets, rng), engine.fitters[0].tests
     tester = pool.draw(sets, 64, rng)
     pool.draw = lambda *_: tester
     *few, many = (

@@ -73,16 +73,24 @@ class Cloud:
     def _features(self, t: Array) -> Array:
         return t if self.frame is None else t @ self.frame
 
-    def place(self, uniform: Array) -> Array:
-        """The rows that stand at these points of the unit cube."""
-        pairs = zip(np.ascontiguousarray(uniform.T), self.tables, strict=True)
-        t = np.array([np.interp(u, cdf, edges) for u, (edges, cdf, _) in pairs])
+    def place(self, uniform: Array) -> tuple[Array, Array]:
+        """The rows that stand at these points of the unit cube, and their log densities."""
+        t, total = uniform.T.copy(), np.full(len(uniform), -self._log_volume)
+        for column, (edges, cdf, log_height) in zip(t, self.tables, strict=True):
+            place = np.interp(column, cdf, np.arange(len(cdf)))
+            cell = np.minimum(place.astype(int), len(cdf) - 2)
+            column[:] = edges[cell] + (place - cell) * np.diff(edges)[cell]
+            total += log_height[cell + 1]
         t[self.whole] = np.round(t[self.whole])
-        return self._features(t.T)
+        return self._features(t.T), total
+
+    @property
+    def _log_volume(self) -> float:
+        return 0.0 if self.frame is None else float(np.linalg.slogdet(self.frame)[1])
 
     def log_density(self, x: Array) -> Array:
         t = np.ascontiguousarray(x.T) if self.frame is None else np.linalg.solve(self.frame.T, x.T)
-        total = np.full(len(x), 0.0 if self.frame is None else -np.linalg.slogdet(self.frame)[1])
+        total = np.full(len(x), -self._log_volume)
         for column, (edges, _, log_height) in zip(t, self.tables, strict=True):
             total += log_height[np.searchsorted(edges, column)]
         return total
@@ -179,8 +187,10 @@ class Clouds:
 
     def _by_class(self, uniform: Array) -> Nodes:
         each = uniform.reshape(self.count, -1, uniform.shape[1])
-        x = [cloud.place(u) for cloud, u in zip(self.of_classes, each, strict=True)]
-        log_mass = [self._log_ratio(k, rows) for k, rows in enumerate(x)]
+        x, log_q = zip(*map(Cloud.place, self.of_classes, each), strict=True)
+        log_mass = np.fmax(
+            np.subtract(list(map(self.log_joint, range(self.count), x)), log_q), -np.inf
+        )
         return Nodes(np.vstack(x), np.exp(log_mass).ravel() / each.shape[1], exact=False)
 
     @cached_property
@@ -231,8 +241,8 @@ class Clouds:
     def _bridge(self, pair: list[int]) -> tuple[Cloud, float]:
         """The mean of least mass, which is Chernoff's and straddles the boundary; and that mass."""
         cloud, powers = self._cloud(pair, np.full(2, 0.5)), np.linspace([0.2, 0.8], [0.8, 0.2], 7)
-        x = cloud.place(sobol(self.x.shape[1], 256, np.random.default_rng(0)))
-        log_mass = powers @ [self.log_joint(k, x) for k in pair] - cloud.log_density(x)
+        x, log_q = cloud.place(sobol(self.x.shape[1], 256, np.random.default_rng(0)))
+        log_mass = powers @ [self.log_joint(k, x) for k in pair] - log_q
         mass = np.exp(np.fmax(log_mass, -np.inf)).mean(1)
         if mass.min() < 0.8 * mass[3]:
             cloud = self._cloud(pair, powers[mass.argmin()])
@@ -272,7 +282,7 @@ class Clouds:
         sizes = [2 ** max(0, round(np.log2(bridged * share))) for _, share in self.bridges]
         uniform, clouds = sobol(self.x.shape[1], max(sizes), rng), [c for c, _ in self.bridges]
         pairs = list(zip(clouds, sizes, strict=True))
-        x = np.vstack([bulk.x, *(cloud.place(uniform[:size]) for cloud, size in pairs)])
+        x = np.vstack([bulk.x, *(cloud.place(uniform[:size])[0] for cloud, size in pairs)])
         # A node stands for p over the density of all the nodes, whichever law it came from.
         log_p = self.model.log_marginal(self.thetas, x)[0]
         crowding = count + sum(size * np.exp(c.log_density(x) - log_p) for c, size in pairs)

@@ -51,8 +51,8 @@ def _check(truth: Truth) -> None:
             f"y={model.decode(y)[0]}, where the log density is not finite, or is a mass above 1"
         )
     _check_mass(truth)
-    _check_support(truth)
-    _check_sampler(truth, log_density)
+    _check_support(truth, rule := _rule(truth))
+    _check_sampler(truth, rule, log_density)
 
 
 def _check_mass(truth: Truth) -> None:
@@ -82,9 +82,8 @@ def _check_mass(truth: Truth) -> None:
             raise ValueError("marginal_logpdf disagrees with the integral of logpdf over y")
 
 
-def _check_support(truth: Truth) -> None:
+def _check_support(truth: Truth, rule: Rule) -> None:
     model, steps = truth.model, truth.numerical_scores.steps
-    rule = _rule(truth)
     x, y, mass = rule.take(slice(None, None, 1 + len(rule.x) // 1024)).cells
 
     def lost(moves: Array) -> bool:
@@ -108,29 +107,26 @@ def _rule(truth: Truth) -> Rule:
     return truth.on(truth.clouds.bulk(2048, np.random.default_rng(0)))
 
 
-def _check_sampler(truth: Truth, log_density: Array) -> None:
+def _check_sampler(truth: Truth, rule: Rule, log_density: Array) -> None:
     """Compare the sampler's means of some statistics with those that the density implies."""
-    model, rule, (x, y) = truth.model, _rule(truth), truth.pilot
-    if truth.grids() or (
-        not rule.exact and truth.clouds.fit
-    ):  # the rule owes nothing to the sampler
-        names, statistics = _statistics(truth, x, y, log_density)
+    model, (x, y) = truth.model, truth.pilot
+    independent = truth.grids() or (not rule.exact and truth.clouds.fit)  # of the sampler
+    if independent:
+        count, largest = len(y), np.abs(log_density).max()
+        names, mean, _ = _moments(truth, x, y, np.full(count, 1 / count), log_density)
         x, y, mass = _held_cells(rule)
-        _, nodes = _statistics(truth, x, y, model.log_joint(truth.thetas, x, y)[0])
-        expected = nodes @ mass
-        variance = np.square(nodes - expected[:, None]) @ mass
-        variance *= 1 if truth.grids() else 1 + len(log_density) * (rule.mass @ rule.mass)
+        _, expected, variance = _moments(truth, x, y, mass, model.log_joint(truth.thetas, x, y)[0])
+        variance *= 1 if truth.grids() else 1 + count * (rule.mass @ rule.mass)
+        gap, largest = np.abs(mean - expected), np.r_[largest, np.ones(len(names) - 1)]
     else:
         names = [f"the score of {name!r}" for name in model.space.names]
-        statistics = truth.scores(x[:4096], y[:4096]).T
-        expected, variance = np.zeros(len(names)), statistics.var(1)
+        count = len(scores := truth.scores(x[:4096], y[:4096]))
+        gap, variance, largest = np.abs(scores.mean(0)), scores.var(0), np.abs(scores).max(0)
         # A class that is too rare to be drawn has large scores, which the others' mean balances.
         if len(rare := np.setdiff1d(np.arange(len(model.labels)), y[:4096])):
-            variance += np.square(truth.scores(x[: len(rare)], rare)).sum(0) / statistics.shape[1]
-    count = statistics.shape[1]
-    gap = np.abs(statistics.mean(1) - expected)
+            variance += np.square(truth.scores(x[: len(rare)], rare)).sum(0) / count
     # The second term is Bernstein's, and allows for rare classes.
-    allowed = _Z * np.sqrt(variance / count) + _Z * np.abs(statistics).max(1) / count + 1e-9
+    allowed = _Z * np.sqrt(variance / count) + _Z * largest / count + 1e-9
     if (gap > allowed).any():
         raise ValueError(
             f"the density and the sampler disagree on {names[(gap / allowed).argmax()]}; "
@@ -146,23 +142,30 @@ def _held_cells(rule: Rule) -> tuple[Array, Array, Array]:
     return x[held[index]], y[held[index]], mass
 
 
-def _statistics(truth: Truth, x: Array, y: Array, log_density: Array) -> tuple[list[str], Array]:
-    """Smooth statistics of rows, by name: the location and spread of x, split by label."""
+def _moments(
+    truth: Truth, x: Array, y: Array, mass: Array, log_density: Array
+) -> tuple[list[str], Array, Array]:
+    """The names, means and variances of the log density, and of statistics within ±1.
+
+    Those are the location and the spread of x, split by label.
+    """
 
     def squash(values: Array, like: Array) -> Array:
-        low, middle, high = np.quantile(like[:512], [0.1, 0.5, 0.9], axis=0)
+        low, middle, high = np.quantile(like, [0.1, 0.5, 0.9], axis=0)
         return np.asarray(np.tanh((values - middle) / np.where(high > low, high - low, 1.0)))
 
-    model, (pilot_x, pilot_y) = truth.model, truth.pilot
+    model, (pilot_x, pilot_y) = truth.model, (part[:512] for part in truth.pilot)
     if model.classes is None:
         t = squash(y, pilot_y)
         labels = {"all y": np.ones(len(y)), "the location of y": t, "the spread of y": t**2}
     else:
         labels = {f"class {label!r}": y == k for k, label in enumerate(model.classes)}
-    table = {"the mean log density": log_density, **labels}
     some = np.unique(np.linspace(0, x.shape[1] - 1, 1 + 128 // len(labels)).astype(int))
-    for j, t in zip(some, squash(x[:, some], pilot_x[:, some]).T, strict=True):
-        for name, label in labels.items():
-            table[f"the location of feature {j}, for {name}"] = label * t
-            table[f"the spread of feature {j}, for {name}"] = label * t**2
-    return list(table), np.array(list(table.values()))
+    t, split = squash(x.take(some, 1), pilot_x[:, some]), np.array(list(labels.values()), float)
+    square, first, second = t * t, split * mass, split**2 * mass
+    mean = np.c_[first.sum(1), first @ t, first @ square].T.ravel()
+    variance = np.c_[second.sum(1), second @ square, second @ square**2].T.ravel() - mean**2
+    parts = (f"the {what} of feature {j}, for " for what in ("location", "spread") for j in some)
+    names = ["the mean log density", *(part + name for part in ["", *parts] for name in labels)]
+    level = mass @ log_density
+    return names, np.r_[level, mean], np.r_[mass @ (log_density - level) ** 2, variance.clip(0)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..models.discriminant import Discriminant, overlap
 from ..models.family import Family, Nodes
+from ..models.lumps import Form
 from ..models.real_labels import FINEST
 from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, blocks, log_sum_exp
@@ -100,20 +101,26 @@ class Truth:
 
     @cached_property
     def discriminant(self) -> Discriminant | None:
-        """The classes in a few coordinates, if they are normal and their scores are affine."""
+        """The classes in a few coordinates, if they are normal with linear log odds at any θ."""
         model = self.model
-        if model.trusted or model.discrete.any() or not self.numerical_scores.affine.all():
+        if model.trusted or model.n_features <= MAX_GRID_DIMENSION:  # a grid is as good
             return model.discriminant(self.theta)
         if not (found := self.shared("normal classes", self._normal_classes)):
             return None
         weights, means, back = found
         center, means = self.clouds.centers[0] + means[0] @ back, means - means[0]
+
+        def place(z: Array) -> Array:
+            return np.asarray(center + z @ back)
+
         return Discriminant(
-            weights, means, lambda z, k: self.scores(center + z @ back, np.full(len(z), k))
+            weights, means, lambda z, k: self.scores(place(z), np.full(len(z), k)), place
         )
 
     def _normal_classes(self) -> tuple[Array, Array, Array] | None:
         """Weights, means and frame, if the log density at the draws is that of tied normals."""
+        if not Form.of(self.model).linear:
+            return None
         x, center, bend = self.pilot[0][:2048], self.clouds.centers[0], self.clouds.bends[0]
         if not (np.diag(bend) > 0).all() or not np.isfinite(bend).all():
             return None

@@ -174,11 +174,12 @@ class GaussianMixture(Tiled):
         """The classes in their discriminant coordinates, if the covariance is tied."""
         if not self._tied:
             return None
-        theta = {**theta, "means": theta["means"] - theta["means"][0]}
+        moved = {**theta, "means": theta["means"] - theta["means"][0]}
         return Discriminant(
             theta["weights"],
-            theta["means"] @ inverse_root(theta["covariances"]).T,
-            lambda z, k: self.scores(theta, self.place(theta, 0, z), np.full(len(z), k)),
+            moved["means"] @ inverse_root(theta["covariances"]).T,
+            lambda z, k: self.scores(moved, self.place(moved, 0, z), np.full(len(z), k)),
+            lambda z: self.place(theta, 0, z),
         )
 
     def standardize(self, theta: Theta) -> tuple[Theta, Array, Array] | None:

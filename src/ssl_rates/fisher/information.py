@@ -52,6 +52,7 @@ class FisherInformation(Table):
     """
 
     _ceiling = 1.0
+    _shared_error = np.inf  # the part of `error` that does not average out over the directions
 
     @quiet
     def __init__(
@@ -93,6 +94,10 @@ class FisherInformation(Table):
         joint, marginal = forth.T @ self.joint @ forth, forth.T @ self.marginal @ forth
         self.joint, self.marginal = (joint + joint.T) / 2, (marginal + marginal.T) / 2
         self._orient(back @ self.vectors)
+
+    def error_over(self, rank: float) -> float:
+        """The relative error of a sum over so many directions, in which random errors cancel."""
+        return float(min(self.error, max(self.error / np.sqrt(rank), self._shared_error)))
 
     @property
     def directions(self) -> dict[str, Array]:
@@ -162,7 +167,8 @@ def _integrated(truth: Truth, closed_form: bool) -> FisherInformation:
     model, names = truth.model, truth.model.space.names
     known = model.joint_information(truth.thetas) if closed_form else None
     exact = None if known is None else known[0]
-    if closed_form and (odds := truth.discriminant):
+    odds = truth.discriminant if closed_form else None
+    if odds and (exact is not None or truth.numerical_scores.affine.all()):
         joint = odds.joint_information() if exact is None else exact
 
         def subtract(level: int, seed: int = 0) -> tuple[Array, float]:
@@ -259,6 +265,9 @@ def _assembled(truth: Truth, found: Settled, exact: Array | None = None) -> Fish
         joint, marginal, missing = (gram(rows, w) for w in (np.ones(len(rows)), 1 - values, values))
     error = max(found.error, 0.0 if truth.model.trusted else truth.score_error)
     result = FisherInformation(joint, marginal, names=names, error=error)
+    if np.ndim(found.noise):  # of the risks and of I_XY's size, which follow the shares
+        shared = np.abs(found.bias) + 4 * np.asarray(found.noise)
+        result._shared_error = shared[len(names) : len(names) + 5].max()
     if not truth.model.trusted:  # the square of the noise in the scores is no share
         result.spectrum[
             result.spectrum < 10 * max(truth.numerical_scores.error, truth.label_error) ** 2

@@ -171,7 +171,7 @@ def _integrated(truth: Truth, frame: Array, unlabeled: Array) -> tuple[Array, fl
     if truth.grids(for_hessians=(seen := isinstance(truth, Seen))):
         matrix, error = refine(lambda level: on(truth.rule(level, for_hessians=seen)), distance)
     else:
-        matrix, error, _ = average(lambda level, seed: on(truth.scattered(level, seed)), summary)
+        matrix, error, *_ = average(lambda level, seed: on(truth.scattered(level, seed)), summary)
     error += _NOISE
     scale = units(matrix)
     return square_root(matrix / np.outer(scale, scale)) * scale, max(error, scored.score_error)

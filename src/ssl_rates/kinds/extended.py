@@ -11,6 +11,7 @@ from ..data.clouds import Clouds
 from ..data.faults import examine
 from ..data.truth import Truth
 from ..models.family import Family, Nodes
+from ..models.lumps import Form, Secants
 from ..models.parameters import Interval, Parameter
 from ..models.rows import Data, Rows
 from ..models.space import Space, Theta, Thetas
@@ -70,6 +71,20 @@ class ExtendedModel:
         }
         self.space = Space(self.bounds)
         self.views = Labeled(self), Unlabeled(self), *(kind._view(self) for kind in self.kinds)
+
+    @cached_property
+    def form(self) -> Form:
+        return Form.of(self.model)
+
+    @property
+    def lumps(self) -> int:
+        """How many stand for a class's rows, or 0. With few parameters they would not pay."""
+        return self.form.lumps if self.space.size >= 8 and not self.kinds else 0
+
+    def quick(self, x: Array) -> Family:
+        """The model up to a term in x alone, in the form that is cheapest for rows like these."""
+        planes = self.lumps == 1 and self.form.linear and x.shape[-2] > x.shape[-1]
+        return Secants(self.model, x) if planes else self.model
 
     def base(self, thetas: Thetas) -> Thetas:
         """The model's own parameters. Every view gets the same object, and so shares its memo."""

@@ -35,10 +35,14 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
     start = near if isinstance(near, Thetas) else None
     if not extended.kinds and (fits := extended.model.maximize(f.data[0], f.data[1], start)):
         return fits
+    f, close = f.quickened(), _CLOSE * f.space.size**0.5
     if isinstance(near, Hints) and near.peaks is not None:
-        peaks = follow(f, near, _CLOSE * f.space.size**0.5)
+        peaks = follow(f, near, close)
     elif start is not None:
-        peaks = polish(f, climb(f, Peaks.at(f, f.locate(start), None, every), shaped=False), _CLOSE)
+        peaks = Peaks.at(f, f.locate(start), None, every)
+        peaks = polish(f, peaks, close, 12) if extended.lumps else peaks
+        lost = climb(f, peaks[~peaks.converged], shaped=False)
+        peaks = peaks[peaks.converged] + polish(f, lost, _CLOSE)
     else:
         each = [replace(find_modes(f.one(k), rng)[:1], sets=every[[k]]) for k in range(f.count)]
         peaks = polish(f, sum(each[1:], each[0]))

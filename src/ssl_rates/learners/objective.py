@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..kinds.extended import ExtendedModel
-from ..models.family import weighted_sum
+from ..models.family import Family, weighted_sum
 from ..models.lumps import lumped
 from ..models.rows import Data, Rows
 from ..models.space import Space, Thetas
 from ..numerics.arrays import Array, blocks, log_sum_exp
 from .priors import Prior
 
-_BATCH = 2**17  # numbers of θ in one call: enough to repay the freezing of a user's laws
+_BATCH = 2**19  # numbers of θ in one call: enough to repay the freezing of a user's laws
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,14 @@ class Objective:
     """The log posterior density in u, up to a constant; the log-likelihood if there is no prior.
 
     If `vacant` is a class, only the part in which that class owns no unlabeled row is counted.
+    A `quick` family stands in for the model on the unlabeled rows.
     """
 
     extended: ExtendedModel
     data: Data
     prior: Prior | None = None
     vacant: int | None = None
+    quick: Family | None = None
     _spent: list[float] = field(default_factory=lambda: [0.0])
 
     @property
@@ -66,7 +68,12 @@ class Objective:
 
     def _at(self, u: Array, data: Data) -> Array:
         extended, thetas = self.extended, self.space.constrain(u)
-        total = extended.log_likelihood(thetas, data if self.vacant is None else data[:1])
+        quick = data[1:] and self.quick
+        total = extended.log_likelihood(
+            thetas, data if self.vacant is None and not quick else data[:1]
+        )
+        if quick:
+            total += quick.log_sum(thetas, data[1], labeled=False)
         if self.vacant is not None:
             table = extended.model.log_table(extended.base(thetas), data[1].x)
             total += weighted_sum(log_sum_exp(np.delete(table, self.vacant, 0)), data[1].counts)
@@ -76,21 +83,29 @@ class Objective:
                 total[~extended.model.valid(extended.base(thetas))] = -np.inf
         return np.where(total < np.inf, total, -np.inf)
 
+    def quickened(self) -> "Objective":
+        """The same up to a constant for each set, and far cheaper if rows can be `lumped`."""
+        if not (lumps := self.extended.lumps):
+            return self
+        labeled, unlabeled = self.data
+        if labeled.counts.size:
+            labeled = lumped(self.extended.model, None, labeled, lumps)
+        return replace(self, data=(labeled, unlabeled), quick=self.extended.quick(unlabeled.x))
+
     def tangent(self, u: Array, sets: Array) -> "Objective | None":
         """A far cheaper likelihood with the same gradient at each u, if there is one."""
-        model = self.extended.model
-        if self.prior or self.extended.kinds or not model.affine:
+        if self.prior or not (lumps := self.extended.lumps):
             return None
-        thetas, data = self.space.constrain(u), (rows.take(sets) for rows in self.data)
+        model, thetas = self.quick or self.extended.model, (None, self.space.constrain(u))
         parts = [
-            lumped(model, thetas, rows, labeled=not k)
-            for k, rows in enumerate(data)
+            lumped(model, at, rows.take(sets), lumps)
+            for at, rows in zip(thetas, self.data, strict=False)
             if rows.counts.size
         ]
         x, y, counts = (
             np.concatenate(a, 1) for a in zip(*((p.x, p.y, p.counts) for p in parts), strict=True)
         )
-        return replace(self, data=(Rows(x, y, counts),))
+        return replace(self, data=(lumped(model, None, Rows(x, y, counts), lumps),), quick=None)
 
     def locate(self, thetas: Thetas) -> Array:
         """The rows u for `thetas`. One that is on a bound moves in; one outside is NaN."""

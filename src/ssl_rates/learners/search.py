@@ -28,20 +28,22 @@ class Hints(NamedTuple):
     """What a simulation knows of its training sets. It only says where to look, and how hard.
 
     The sets have the `peaks` on average, and each moves the first by about its `shift`. A rare set
-    has a peak of its own near one of the `outposts`.
+    has a peak of its own near one of the `outposts`. The peaks' shapes hold only for a fit to the
+    `whole` of the data.
     """
 
     peaks: Peaks | None = None
     outposts: Array = np.empty(0)
     shift: Array | float = 0.0
     effort: int = 1
+    whole: bool = True
 
     def first(self, size: int) -> "Hints":
         """The hints for a fit of the first parameters alone, to another part of the data."""
         if (peaks := self.peaks) is None:
             return self
         own = replace(peaks, center=peaks.center[:, :size], root=triangular(peaks.root[:, :size]))
-        return Hints(own, self.outposts[..., :size])
+        return Hints(own, self.outposts[..., :size], whole=False)
 
 
 def find_modes(f: Objective, rng: np.random.Generator, depth: float = _DEPTH) -> Peaks:
@@ -81,7 +83,8 @@ def follow(f: Objective, hints: Hints, tolerance: float) -> Peaks:
     # A climb gains about half a chi-square on `size` degrees of freedom.
     sets, which = np.nonzero(heights >= heights.max(1, keepdims=True) - 25 - 2 * size)
     root, at = starts.root[np.maximum(which - 1, 0)], (sets, which)
-    peaks = polish(f, Peaks(sets, centers[at], root, heights[at], sets < 0), tolerance, 12)
+    peaks = Peaks(sets, centers[at], root, heights[at], sets < 0)
+    peaks = polish(f, peaks, tolerance, 12, guessed=hints.whole)
     lost = peaks[~peaks.converged]
     if len(hints.outposts):
         far = f(np.tile(hints.outposts, (count, 1, 1)), np.arange(count))

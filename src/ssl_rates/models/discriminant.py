@@ -50,10 +50,18 @@ class Discriminant:
     weights, means : (classes,) and (classes, features)
     scores : callable
         Takes rows in this frame and a class, and returns the scores in the model's parameters.
+    place : callable
+        Takes rows in this frame to the model's features.
     """
 
-    def __init__(self, weights: Array, means: Array, scores: Callable[[Array, int], Array]) -> None:
-        self.weights, self.scores = weights, scores
+    def __init__(
+        self,
+        weights: Array,
+        means: Array,
+        scores: Callable[[Array, int], Array],
+        place: Callable[[Array], Array],
+    ) -> None:
+        self.weights, self.means, self.scores, self.place = weights, means, scores, place
         self.basis, self.rank = discriminant_frame(means - means[0])
         self.centers = means @ self.basis[: self.rank].T
         self.constants = np.log(weights) - 0.5 * np.square(self.centers).sum(1)

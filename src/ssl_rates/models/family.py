@@ -63,25 +63,6 @@ class Family(Model):
     def n_features(self) -> int:
         return len(self.discrete)
 
-    @cached_property
-    @quiet
-    def affine(self) -> bool:
-        """Whether each class's log density changes with θ by a function that is affine in x.
-
-        That is only asked of a model with so many parameters that it pays to know.
-        """
-        if self.classes is None or self.space.size < 8 or self.discrete.any():
-            return False
-        rng = np.random.default_rng(0)
-        thetas = self.space.constrain(
-            self.space.unconstrain(self.probes().one(0)) + rng.normal(size=(8, self.space.size))
-        )
-        a, b = np.split(self.generate(self.probes().one(0), 32, rng)[0], 2)
-        at_a, at_b, between = (
-            np.diff(self.log_table(thetas, x), axis=1) for x in (a, b, (a + 2 * b) / 3)
-        )
-        return bool(np.abs(at_a + 2 * at_b - 3 * between).max() < 1e-10 * np.abs(between).max())
-
     def valid(self, thetas: Thetas) -> Array:
         """Which θ give a law at all. Weights p, q and 1 − p − q do only in part of their box."""
         return np.ones(thetas.count, bool)

@@ -6,7 +6,7 @@ with an underscore are those by which SciPy's subclasses define a law.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -81,11 +81,11 @@ class Classic(Frozen):
 
     @cached_property
     def valid(self) -> Array:
-        loc, scale, *shapes = np.broadcast_arrays(*self.arguments)
-        valid = self.dist._argcheck(*shapes) & (scale > 0) & np.isfinite(loc + scale)
-        if self.name in _GAMMA_LAWS:
-            valid &= np.max(shapes, 0) < MAX_SHAPE
-        return np.asarray(valid.all(1))
+        loc, scale, *shapes = self.arguments
+        tests = [np.isfinite(loc), (scale > 0) & (scale < np.inf)]
+        tests += [self.dist._argcheck(*np.broadcast_arrays(*shapes))] if shapes else []
+        tests += [shape < MAX_SHAPE for shape in shapes if self.name in _GAMMA_LAWS]
+        return np.asarray(reduce(np.logical_and, (np.atleast_2d(test).all(1) for test in tests)))
 
     @property
     def support(self) -> tuple[Any, Any]:
@@ -100,7 +100,10 @@ class Classic(Frozen):
         size = count, max(argument.shape[1] for argument in self.arguments)
         if not (scale > 0).all():
             raise ValueError(f"a scale must be positive, not {scale.min()}")
-        x = self.dist.rvs(*shapes, size=size, random_state=rng) * scale + loc
+        plain = self.name in PLAIN and self.valid.all()
+        x = (self.dist._rvs if plain else self.dist.rvs)(*shapes, size=size, random_state=rng)
+        x = np.asarray(x, float) if (scale == 1).all() else x * scale
+        x += loc
         return np.asarray(_wrapped(x, _TURNS[self.name]) if self.name in _TURNS else x)
 
     def log_density(self, x: Array, which: slice) -> Array:

@@ -4,7 +4,7 @@ There is one density for each of a batch of sets, and all their peaks are climbe
 """
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -133,7 +133,8 @@ def climb(f: LogDensity, starts: Peaks, *, guessed: bool = False, shaped: bool =
             break
         full = full or size <= _SMALL
         here = Peaks(sets, centers, roots, heights, converged)[active]
-        gradient, hessian = derivatives(f, here, 0.5, full=full and (shaped or size <= 4 * _SMALL))
+        whole = full and (shaped or size <= 4 * _SMALL)
+        gradient, hessian = derivatives(*(f, here) if whole else _tangent(f, here), 0.5, full=whole)
         steady, kick = np.zeros(len(active), bool), np.zeros_like(gradient)
         if full:
             values, vectors = np.linalg.eigh(-hessian)
@@ -142,10 +143,10 @@ def climb(f: LogDensity, starts: Peaks, *, guessed: bool = False, shaped: bool =
             # Late changes are damped, or the frame would swing for ever on a flat top.
             scale = np.clip(np.abs(values), 1e-4, 1e6) ** (-0.5 if turn % 20 < 10 else -0.2)
             change = vectors * scale[:, None]
+            frame, gradient = here.root @ change, (gradient[:, None] @ change)[:, 0]
         else:
-            change = _bfgs(last_move[active], last_gradient[active] - gradient)
-        roots[active] = frame = here.root @ change
-        last_gradient[active] = gradient = (gradient[:, None] @ change)[:, 0]
+            frame, gradient = _bfgs(here.root, last_move[active], last_gradient[active], gradient)
+        roots[active], last_gradient[active] = frame, gradient
         move = gradient + np.copysign(kick, gradient)
         stride, centers[active], heights[active] = _stride(f, here, frame, move, _STRIDES)
         last_move[active] = stride[:, None] * move
@@ -160,8 +161,13 @@ def climb(f: LogDensity, starts: Peaks, *, guessed: bool = False, shaped: bool =
     return Peaks(sets, centers, roots, heights, converged)
 
 
-def polish(f: LogDensity, peaks: Peaks, tolerance: float = 1e-6, turns: int = 50) -> Peaks:
-    """Climb from near the peaks by quasi-Newton moves, down to one of `tolerance` deviations."""
+def polish(
+    f: LogDensity, peaks: Peaks, tolerance: float = 1e-6, turns: int = 50, *, guessed: bool = False
+) -> Peaks:
+    """Climb from near the peaks by quasi-Newton moves, down to one of `tolerance` deviations.
+
+    Frames that are well `guessed` are kept in preference to the scales of a tangent.
+    """
     sets, centers, roots, heights, converged = (array.copy() for array in peaks._arrays())
     active, converged[:] = np.flatnonzero(np.isfinite(heights)), False
     move = before = np.zeros_like(centers[active])
@@ -169,14 +175,17 @@ def polish(f: LogDensity, peaks: Peaks, tolerance: float = 1e-6, turns: int = 50
         if not len(active):
             break
         here = Peaks(sets, centers, roots, heights, converged)[active]
-        gradient, diagonal = derivatives(f, here, np.clip(tolerance, 1e-3, 1.0), full=False)
+        local, at = _tangent(f, here)
+        gradient, diagonal = derivatives(local, at, np.clip(tolerance, 1e-3, 1.0), full=False)
         if turn:
-            change = _bfgs(move, before - gradient)
+            # A tangent bends more than its density, and the first move shows by how much.
+            rescale = turn == 1 and not (guessed or local is f)
+            frame, move = _bfgs(here.root, move, before, gradient, rescale=rescale)
         else:
-            bend = -np.einsum("sii->si", diagonal)
-            change = np.eye(bend.shape[1]) * np.clip(bend, 0.1, 1e6)[:, None] ** -0.5
-        roots[active] = frame = here.root @ change
-        move = (gradient[:, None] @ change)[:, 0]
+            scale = np.clip(-np.einsum("sii->si", diagonal), 0.1, 1e6) ** -0.5
+            scale = scale if local is f or not guessed else np.ones_like(scale)
+            frame, move = here.root * scale[:, None], gradient * scale
+        roots[active] = frame
         stride, centers[active], heights[active] = _stride(f, here, frame, move, _STRIDES[:1])
         # Other strides are tried only where the parabola was far off.
         promised, noise = np.vecdot(move, move) / 2, 1e-15 * np.abs(here.height)
@@ -219,24 +228,26 @@ def triangular(root: Array) -> Array:
     return np.asarray(upper.mT * np.sign(np.einsum("...ii->...i", upper))[..., None, :])
 
 
-@cache
-def _stencil(size: int, full: bool) -> Array:
-    eye, (i, j) = np.eye(size), np.triu_indices(size if full else 0, 1)
-    half = np.vstack([eye, eye[i] + eye[j]])
-    return np.vstack([half, -half])
+def _tangent(f: LogDensity, at: Peaks) -> tuple[LogDensity, Peaks]:
+    """A cheaper density with the same gradient at each peak, if `f` offers one; else `f`."""
+    if hasattr(f, "tangent") and (tangent := f.tangent(at.center, at.sets)):
+        return tangent, Peaks.at(tangent, at.center, at.root, np.arange(len(at)))
+    return f, at
 
 
 def derivatives(f: LogDensity, at: Peaks, step: float, *, full: bool = True) -> tuple[Array, Array]:
-    """The gradient and the Hessian in each peak's frame; the diagonal only, unless `full`.
-
-    That diagonal is only a guide to the scales, so a density may offer a cheaper `tangent`.
-    """
+    """The gradient and the Hessian in each peak's frame; the diagonal only, unless `full`."""
     count, size = at.center.shape
-    if not full and hasattr(f, "tangent") and (tangent := f.tangent(at.center, at.sets)):
-        f, at = tangent, Peaks.at(tangent, at.center, at.root, np.arange(count))
     steps = np.maximum(step, 3e-7 * np.sqrt(np.abs(at.height)))[:, None]  # stay above the rounding
-    points = at.center[:, None] + steps[..., None] * (_stencil(size, full) @ at.root.mT)
-    rise = f(points, at.sets).reshape(count, 2, -1) - at.height[:, None, None]
+    i, j = np.triu_indices(size if full else 0, 1)
+    moves = steps[..., None] * at.root.mT
+    moves = np.concatenate([moves, moves[:, i] + moves[:, j]], 1) if full else moves
+    points = np.empty((count, 2, *moves.shape[1:]))
+    np.add(at.center[:, None], moves, out=points[:, 0])
+    np.subtract(at.center[:, None], moves, out=points[:, 1])
+    rise = (
+        f(points.reshape(count, -1, size), at.sets).reshape(count, 2, -1) - at.height[:, None, None]
+    )
     rise = np.clip(rise, -1e150, 1e150)
     bend = rise.sum(1) / steps**2
     # An axis that overshoots a cliff says nothing of the others, nor of its own slope.
@@ -244,7 +255,6 @@ def derivatives(f: LogDensity, at: Peaks, step: float, *, full: bool = True) -> 
     gradient = np.where(sound, (rise[:, 0, :size] - rise[:, 1, :size]) / (2 * steps), 0.0)
     hessian = np.zeros((count, size, size))
     if full:
-        i, j = np.triu_indices(size, 1)
         cross = (bend[:, size:] - bend[:, i] - bend[:, j]) / 2
         usable = sound[:, i] & sound[:, j] & (np.abs(cross) < 1e6)
         hessian[:, i, j] = hessian[:, j, i] = np.where(usable, cross, 0.0)
@@ -252,9 +262,16 @@ def derivatives(f: LogDensity, at: Peaks, step: float, *, full: bool = True) -> 
     return gradient, hessian
 
 
-def _bfgs(move: Array, fall: Array) -> Array:
-    """The BFGS change of frame, after a `move` that lowered the gradient by `fall`."""
-    inner, length = (move * fall).sum(1)[:, None], np.square(move).sum(1)[:, None]
+def _bfgs(
+    root: Array, move: Array, before: Array, gradient: Array, *, rescale: bool = False
+) -> tuple[Array, Array]:
+    """The frame after a `move` from the gradient `before`, by BFGS; and the new gradient in it."""
+    fall = before - gradient
+    inner, length = np.vecdot(move, fall)[:, None], np.vecdot(move, move)[:, None]
     usable = (inner > 1e-3 * length) & (length > 0)
-    pull = np.where(usable, move / np.sqrt(inner * length) - fall / inner, 0.0)
-    return np.asarray(np.eye(move.shape[1]) + move[:, :, None] * pull[:, None, :])
+    scale = np.sqrt(np.where(usable & rescale, length / inner, 1.0))  # of all other directions
+    pull = np.where(usable, move / np.sqrt(inner * length) - scale * fall / inner, 0.0)
+    along = np.vecdot(gradient, move)[:, None]
+    frame = (root @ move[..., None]) * pull[:, None]
+    frame += root * scale[..., None] if rescale else root
+    return frame, scale * gradient + along * pull

@@ -32,11 +32,12 @@ def refine(
 
 
 class Settled(NamedTuple):
-    """A value, the largest error in its summary, and the bias that noise gives that summary."""
+    """A value, the largest error in its summary, and the `bias` and `noise` of each entry there."""
 
     value: Array
     error: float
     bias: Array | float = 0.0
+    noise: Array | float = 0.0
 
 
 def average(
@@ -61,11 +62,11 @@ def average(
         changes = np.array([summary(value) for value in noisy]) - summary(mean)
         # Noise spreads eigenvalues: by its square if they are far apart, and by itself if they tie.
         # Doubling its variance then shows all of the bias, or √2 − 1 of it; 1.7 lies between.
-        bias = changes.mean(0)
-        error = float(np.max(np.abs(bias) + 4 * changes.std(0)))
+        bias, noise = changes.mean(0), changes.std(0)
+        error = float(np.max(np.abs(bias) + 4 * noise))
         growth = max(min(1.5 * (error / aim) ** 2, seconds / spent) for aim, seconds in _AIMS)
         wanted = size * (min(growth, 32) - 1)
-    return Settled(mean, max(error, 1e-12), 1.7 * bias)
+    return Settled(mean, max(error, 1e-12), 1.7 * bias, noise)
 
 
 def settle(

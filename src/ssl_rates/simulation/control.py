@@ -4,9 +4,13 @@ With S the set's total score, its fit is about θ* + M⁻¹ S, and its risk a qu
 mean is taken under the sampler's own measure, so that a test of the theory is not circular.
 """
 
+from functools import cached_property
+
 import numpy as np
+from scipy.special import entr
 
 from ..fisher.information import gram
+from ..models.family import Nodes
 from ..models.lumps import lumped
 from ..models.rows import Data
 from ..numerics.arrays import Array
@@ -70,6 +74,12 @@ class Control:
         return 0 * root[0], white.T @ landscape.population.hessian[0] @ white
 
     @property
+    def rank(self) -> float:
+        """How many directions share the risk, in effect."""
+        product = self.hessian @ self.covariance
+        return float(np.fmax(np.trace(product) ** 2 / np.vdot(product, product.T), 1))
+
+    @property
     def pays(self) -> bool:
         """On raw rows each direction costs a pass, and with many a risk varies little anyway."""
         raw = any(table is None for table in self._tables.values())
@@ -87,10 +97,10 @@ class Control:
                 stencil = landscape.center + _STEP * np.vstack([0 * landscape.center, self.root.T])
                 thetas = landscape.space.constrain(np.tile(stencil, (count, 1)))
             view, rows = belief.extended.views[kind], belief.read(kind, data[kind])
-            if kind < 2 and belief.model.affine:
-                origin = belief.extended.base(landscape.origin).take(np.zeros(count, int))
+            if lumps := belief.extended.lumps:
+                origin = landscape.origin.take(np.zeros(count, int)) if kind else None
+                rows = lumped(belief.extended.quick(rows.x), origin, rows, lumps)
                 view = belief.extended.views[0]
-                rows = lumped(belief.model, origin, rows, labeled=not kind)
             values = view.log_sum(thetas, rows, labeled=True).reshape(count, -1)
             rise = np.nan_to_num(values[:, 1:] - values[:, :1], posinf=0, neginf=0)
             shift += belief.weights[kind] / _STEP * rise
@@ -106,6 +116,21 @@ class Control:
             return shift[:, :0]
         square = np.vecdot(shift @ self.hessian, shift) - np.vdot(self.hessian, self.covariance)
         return np.column_stack([square / 2, *[shift @ self.slope] * bool(self.slope.any())])
+
+    @cached_property
+    def sureness(self) -> Array:
+        """The direction of z in which the rule grows surer of itself, as one column or none.
+
+        It scales the risk of an error in any other, so of many linear terms it is the one to keep.
+        """
+        landscape, truth = self.landscape, self.landscape.population.truth
+        if not (landscape.belief.true and landscape.test and truth.model.classes):
+            return np.empty((len(self.slope), 0))
+        x = truth.pilot[0][: int(min(4096, 0.02 / truth.row_cost))]
+        rule = truth.on(Nodes(x, np.ones(len(x))))
+        rise = np.tensordot(entr(np.exp(rule.log_p)), truth.split_scores(rule)[1], 2)
+        change = (landscape.space.jacobian(landscape.center) @ self.root)[: len(rise)]
+        return np.asarray(rise @ change)[:, None]
 
     def misfit(self, sources: list[Source]) -> float:
         """The relative error in the risk that comes from a kink between two nodes.

@@ -89,18 +89,25 @@ class Engine:
                 lattice and not plain and landscape.space.size == 1 and SharedNodes.suits(landscape)
             )
             shared = SharedNodes.build(landscape, sources) if shares else None
-            return shared or Batched(landscape, pool() if first.test else None, self._rows)
+            tests = (landscape.belief.exact_tester or pool()) if first.test and not shared else None
+            return shared or Batched(landscape, tests, self._rows)
 
         self._adopt(list(map(fitter, landscapes, outsiders)))
         self.shared = alone and isinstance(self.fitters[0], SharedNodes)
-        self.pilot, self.least = 64 if ours else 32, 96
+        # A plug-in rule's risk in many directions is near normal, and has few controls to weigh.
+        wide = first.space.size > 8 and all(fitter.plug_in for fitter in self.fitters)
+        self.pilot, self.least = 64 if ours and not wide else 32, 96
         if self.shared:
             self.pilot, self.least = 128, 400
         elif first.space.size <= 4:  # few directions make the risk skewed, and these fits are quick
             self.pilot, self.least = 64, 256
+        elif wide and min((control.rank for control in controls), default=1) > 128:
+            self.least = 32  # the skew of such a χ² is under 1/4, for which Student's t will do
         guarded = any(one.belief.weight == "auto" and one.belief.true for one in distinct)
         if guarded and ours and self.sizes[:2].all() and self.sizes[1] < 1000 * self.sizes[0]:
-            self.least = 2048  # false alarms come in one set of a hundred, and add some 5%
+            # False alarms come in one set of a hundred, and add some 5%. With many parameters
+            # they are commoner, and the held-out loss keeps each from doing much harm.
+            self.least = 384 if wide else 2048
         self.negligible = max(1e-12 * first.scale, 1e-26) if first.test else 1e-6  # as good as zero
         # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
         solved = 1e-8 if first.test and population.by_lines else 1e-13
@@ -130,7 +137,10 @@ class Engine:
             shift = control.shifts(data)
             shifts[control.landscape] = shift @ control.root.T
             if (terms := control.terms(shift)).size:
-                columns += [terms, *[shift] * (8 * shift.shape[1] <= self.pilot)]
+                columns += [
+                    terms,
+                    shift if 8 * shift.shape[1] <= self.pilot else shift @ control.sureness,
+                ]
         values, doubt = np.zeros((2, count, len(self.fitters)))
         messages: Counter[Message] = Counter()
         seconds = 0.0

@@ -9,6 +9,7 @@ from ..learners.predictive import Predictive
 from ..learners.search import MAX_PERMUTED, Hints
 from ..models.rows import Data
 from ..numerics.arrays import Array
+from ..theory.testers import Tester
 from .landscape import Landscape
 from .pool import PointPool
 
@@ -57,15 +58,16 @@ class Fitter:
 
 
 class Batched(Fitter):
-    """One of the package's own learners. With no `pool` of test points it gives the redundancy."""
+    """One of the package's own learners. With no `tests` it gives the redundancy."""
 
     chunk = 256
 
     def __init__(
-        self, landscape: Landscape, pool: PointPool | None, rows: int, effort: int = 1
+        self, landscape: Landscape, tests: PointPool | Tester | None, rows: int, effort: int = 1
     ) -> None:
-        self.landscape, self.pool, self._rows, self._effort = landscape, pool, rows, effort
-        belief, self.error = landscape.belief, pool.error if pool else 0.0
+        self.landscape, self.tests, self._rows, self._effort = landscape, tests, rows, effort
+        belief, pool = landscape.belief, tests if isinstance(tests, PointPool) else None
+        self.error = pool.error if pool else 0.0
         # A sample of test points would put its noise in a floor, so it measures only the rest.
         self._floor = 0.0
         if pool and not belief.true:
@@ -83,7 +85,7 @@ class Batched(Fitter):
     def finer(self) -> "Batched | None":
         if self.plug_in or self._effort >= 64:
             return None
-        return Batched(self.landscape, self.pool, self._rows, 2 * self._effort)
+        return Batched(self.landscape, self.tests, self._rows, 2 * self._effort)
 
     def risks(
         self, data: Data, shift: Array | float, rng: np.random.Generator, *, check: bool
@@ -93,13 +95,14 @@ class Batched(Fitter):
         rules, faults, warnings = belief.learner.learn_all(
             f, self._hints._replace(shift=shift, effort=self._effort), rng
         )
-        if self.pool is None:
+        if (tester := self.tests) is None:
             truth = belief.extended.log_likelihood(belief.truth.take(np.zeros(count, int)), f.data)
             values = truth - rules.log_total() + (belief.prior.log_normalizer or 0.0)
         else:
-            # A rule that is dear to evaluate gets fewer points. Few of them find a 0-1 error.
-            points = (96 if belief.bayes else 384) * (1 if belief.population.loss.smooth else 4)
-            tester = self.pool.draw(count, points // (1 if belief.model.classes else 6), rng)
+            if isinstance(tester, PointPool):
+                # A rule that is dear to evaluate gets fewer points. Few of them find a 0-1 error.
+                points = (96 if belief.bayes else 384) * (1 if belief.population.loss.smooth else 4)
+                tester = tester.draw(count, points // (1 if belief.model.classes else 6), rng)
             values = belief.risk(rules, tester, ties=self.landscape.ties and belief.bayes)
             if self._floor:
                 limit = belief.extended.base(self.landscape.origin).take(np.zeros(count, int))
@@ -112,7 +115,7 @@ class Batched(Fitter):
         in_totals = np.fmin(np.square((totals[1] - totals[2]) / 2), 1).mean()
         size = np.abs(pooled).mean() or 1.0
         in_risks = np.square((first - second) / 2).mean() / size
-        stake = size if belief.true and self.pool else self.landscape.fluctuation
+        stake = size if belief.true and self.tests else self.landscape.fluctuation
         # Each set bears its own share, since a rare one of high risk will be given little weight.
         share = np.abs(pooled) / size
         doubt = share * max(_BY_TOTALS * in_totals**2 * stake, _BY_RISKS * in_risks)

@@ -72,7 +72,7 @@ def _refined(
     population, counted = sources[0].population, any(source.counted for source in sources)
     sources = [normalized(source, landscapes, tolerance) for source in sources]
     controls = [Control(landscape, sources) for landscape in landscapes]
-    error = population.information.error * bool(landscapes)
+    error = max((population.information.error_over(c.rank) for c in controls), default=0.0)
     while counted or not all(landscape.belief.true for landscape in landscapes):
         finer = [replace(source, level=source.level + 1, fewer=None) for source in sources]
         finer = [normalized(source, landscapes, tolerance) for source in finer]

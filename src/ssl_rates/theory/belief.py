@@ -19,7 +19,7 @@ from ..models.space import Thetas
 from ..models.written import is_ours
 from ..numerics.arrays import Array
 from .population import Population
-from .testers import Tester, untie
+from .testers import PlaneTester, Tester, untie
 
 
 def is_own(learner: Any) -> bool:
@@ -65,6 +65,15 @@ class Belief:
         """Whether the rule is the family's own fit, which needs no place to start."""
         own = type(self.model).maximize is not Family.maximize
         return own and not (self.bayes or self.extended.kinds)
+
+    @cached_property
+    def exact_tester(self) -> PlaneTester | None:
+        """A tester with no error, if there is one for this learner's rules."""
+        population = self.population
+        if self.bayes or not population.by_lines or len(self.model.labels) != 2:
+            return None
+        classes = population.truth.discriminant
+        return PlaneTester(classes) if classes and self.extended.form.linear else None
 
     @cached_property
     def truth(self) -> Thetas:

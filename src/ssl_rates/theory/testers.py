@@ -7,13 +7,15 @@ many rules at once, as (labels, versions, sets, points).
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.special import ndtr
 
 from ..data.truth import Rule, Truth
 from ..fisher.boundary import Lines, cross
 from ..losses.base import Loss
+from ..models.discriminant import Discriminant
 from ..numerics.arrays import Array
 from ..numerics.quadrature import panel_rule
 
@@ -116,6 +118,29 @@ class LineTester:
         return np.asarray(whole[None])
 
 
+class PlaneTester:
+    """The exact 0-1 regret of rules with a plane for a boundary, between two normal `classes`.
+
+    Such a rule's log odds are normal in each class, and a few points show their mean and spread.
+    """
+
+    def __init__(self, classes: Discriminant) -> None:
+        means, self._weights = classes.means, classes.weights
+        self.x = classes.place(np.vstack([means, means[0] + np.eye(means.shape[1])]))
+        self.y = np.broadcast_to(np.arange(2)[:, None], (2, len(self.x)))
+        gap, odds = np.linalg.norm(means[1] - means[0]), np.diff(np.log(self._weights))
+        self._least = self._error(odds + np.array([-0.5, 0.5]) * gap**2, gap)
+
+    def _error(self, mean: Array, spread: Any) -> Array:
+        z = np.where(spread > 0, mean / spread, np.where(mean > 0, np.inf, -np.inf))
+        return np.asarray(ndtr(z * [1, -1]) @ self._weights)
+
+    def risk(self, log_q: Array, between: Between | None = None) -> Array:
+        odds = log_q[1] - log_q[0]
+        spread = np.linalg.norm(odds[..., 2:] - odds[..., :1], axis=-1, keepdims=True)
+        return np.asarray(np.maximum(self._error(odds[..., :2], spread) - self._least, 0.0))
+
+
 def untie(log_q: Array) -> Array:
     """Rule out each class that ties with an earlier one at every point.
 
@@ -127,4 +152,4 @@ def untie(log_q: Array) -> Array:
     return log_q
 
 
-Tester: TypeAlias = RuleTester | LineTester
+Tester: TypeAlias = RuleTester | LineTester | PlaneTester
