@@ -24,7 +24,7 @@ class Outlook:
 
     def __init__(self, belief: Belief, curve: Curve) -> None:
         self.belief, self.curve, population = belief, curve, belief.population
-        if isinstance(curve, WrongModel):
+        if not belief.true or belief.weights[1] != 1:
             # A search meets every ratio of the sizes, so the more ratios, the coarser their grid.
             if (ratios := 1 + len(population.kinds)) > _MAX_RATIOS:
                 raise ValueError(

@@ -40,7 +40,10 @@ def choose_weights(
     weights, fits, doubtful = np.ones(len(pilots.least)), pilots.full, np.flatnonzero(~pilots.clear)
     width = _FOLDS * (labeled.take(slice(1)).x.size + unlabeled.take(slice(1)).x.size)
     for part in blocks(len(doubtful), width, size=2**22) if len(doubtful) else ():
-        evidence = pilots.take(sets := doubtful[part]).weigh(rng)
+        some = pilots.take(doubtful[part]).folded(rng)
+        if not len(sets := doubtful[part][~some.clear]):
+            continue
+        evidence = some.take(np.flatnonzero(~some.clear)).weigh(rng)
         for rung in np.unique(evidence.choice):
             chosen = np.flatnonzero(evidence.choice == rung)
             weights[sets[chosen]] = evidence.weights[rung, chosen]
@@ -64,6 +67,18 @@ class Evidence(NamedTuple):
     refits: list[Fits]
 
 
+class Folds(NamedTuple):
+    """The labeled rows `held` out, the refits at the two `ends`, and the optimism between those."""
+
+    held: Rows
+    ends: list[Fits]
+    optimism: Array
+
+    def take(self, sets: Array) -> "Folds":
+        own = (_FOLDS * sets[:, None] + np.arange(_FOLDS)).ravel()
+        return Folds(self.held.take(own), [end.take(own) for end in self.ends], self.optimism[sets])
+
+
 @dataclass(frozen=True)
 class Pilots:
     """Training sets, fitted to labels `alone` (at the weight `least`) and at `full` weight.
@@ -81,6 +96,7 @@ class Pilots:
     full: Fits
     change: Array
     tests: Array
+    folds: Folds | None = None
 
     @classmethod
     def of(
@@ -109,10 +125,13 @@ class Pilots:
         return cls(model, fit, labeled, unlabeled, least, alone, full, change, tests)
 
     def take(self, sets: Array) -> "Pilots":
-        labeled, unlabeled = (rows.take(sets).occupied() for rows in (self.labeled, self.unlabeled))
+        labeled, unlabeled = self.labeled.take(sets), self.unlabeled.take(sets).occupied()
+        labeled, folds = (
+            (labeled, self.folds.take(sets)) if self.folds else (labeled.occupied(), None)
+        )
         ends = self.least[sets], self.alone.take(sets), self.full.take(sets)
         tests = self.change[sets], self.tests[:, sets]
-        return Pilots(self.model, self.fit, labeled, unlabeled, *ends, *tests)
+        return Pilots(self.model, self.fit, labeled, unlabeled, *ends, *tests, folds)
 
     def doubt(self, p_values: Array) -> Array:
         """The chance that the model is wrong. With no fit at full weight, it is.
@@ -126,13 +145,16 @@ class Pilots:
         odds[list(self.full.faults)] = np.inf
         return np.asarray(1 - 1 / (1 + odds))
 
-    def p_values(self, optimism: Array | float) -> Array:
+    @property
+    def p_values(self) -> Array:
         """First that of the `change`, which is a log likelihood ratio and so about half a χ².
 
-        Its degrees of freedom are the `optimism` that full weight removes, and one for its error.
+        Its degrees of freedom are the optimism that full weight removes, and one for its error.
+        Until there are `folds` to show it, that counts as none, which can only raise the doubt.
         A full fit that is too sure of itself shows the same fault, and the two tests seldom differ
         by chance, so the lesser p-value stands for both.
         """
+        optimism = self.folds.optimism if self.folds else 0.0
         agreement = gammaincc((np.maximum(optimism, 0) + 1) / 2, np.maximum(self.change, 0))
         return np.vstack([np.minimum(agreement, self.tests[0]), self.tests[1:]])
 
@@ -155,31 +177,55 @@ class Pilots:
 
     @property
     def clear(self) -> Array:
-        """The sets that keep full weight with no refit: likelier right, whatever the optimism."""
+        """The sets that keep full weight, since the model is likelier right than wrong."""
         nothing_to_weigh = self.labeled.sizes * self.unlabeled.sizes == 0
-        return np.asarray((self.doubt(self.p_values(0.0)) < 0.5) & ~self.faint | nothing_to_weigh)
+        return np.asarray((self.doubt(self.p_values) < 0.5) & ~self.faint | nothing_to_weigh)
+
+    def folded(self, rng: np.random.Generator) -> "Pilots":
+        """With `folds`: the fits at both ends are made again without each."""
+        held = self.labeled.take(self._owner)
+        held = replace(held, counts=_deal(self.model, self.labeled, rng))
+        alone = _alone(self.fit, *self._kept(held), self.alone.thetas.take(self._owner))[1]
+        ends = [alone, self.fit(*self._kept(held), self.full.thetas.take(self._owner))]
+        optimism = self._scored([self.alone, self.full], ends, held)[1]
+        return replace(self, folds=Folds(held, ends, optimism[0] - optimism[1]))
+
+    @property
+    def _owner(self) -> Array:
+        return np.arange(len(self.least)).repeat(_FOLDS)
+
+    def _kept(self, held: Rows, weights: Array | None = None) -> tuple[Rows, Rows]:
+        """The rows that each fold's fit sees, at each set's unlabeled weight."""
+        pool = _thinned(self.unlabeled, _ROWS_PER_LABEL * self.labeled.sizes)
+        kept = replace(held, counts=self.labeled.counts[self._owner] - held.counts)
+        return kept, (pool if weights is None else pool.scaled(weights)).take(self._owner)
+
+    def _scored(self, fits: list[Fits], refits: list[Fits], held: Rows) -> tuple[Array, Array]:
+        """Each fit's loss on its own labeled rows, and the optimism in that."""
+        seen = np.array([log_losses(self.model, fit.thetas, self.labeled) for fit in fits])
+        unseen = np.array([log_losses(self.model, fit.thetas, held) for fit in refits])
+        optimism = _optimism(unseen - seen[:, self._owner], held.counts)
+        return np.vecdot(seen - seen[0], self.labeled.counts), optimism
 
     def weigh(self, rng: np.random.Generator) -> Evidence:
-        """Fit at the weights between, and at each again without each fold of the labeled rows."""
-        model, labeled, unlabeled = self.model, self.labeled, self.unlabeled
-        between = [_weight(rung, labeled, unlabeled) for rung in _RUNGS]
+        """Fit at the weights between, whole and by folds, and choose."""
+        if self.folds is None:
+            return self.folded(rng).weigh(rng)
+        model, labeled, (held, (first, last), _) = self.model, self.labeled, self.folds
+        between = [_weight(rung, labeled, self.unlabeled) for rung in _RUNGS]
         weights = np.array([self.least, *between, np.ones_like(self.least)])
-        fits = [self.fit(labeled, unlabeled.scaled(weight), None) for weight in between]
-        fits = [self.alone, *fits, self.full]
-
-        owner = np.arange(len(self.least)).repeat(_FOLDS)
-        held = replace(labeled.take(owner), counts=_deal(model, labeled, rng))
-        kept = replace(held, counts=labeled.counts[owner] - held.counts)
-        pool = _thinned(unlabeled, _ROWS_PER_LABEL * labeled.sizes).take(owner)
-        refits = [_alone(self.fit, kept, pool, self.alone.thetas.take(owner))[1]]
-        for weight, whole in zip(weights[1:, owner], fits[1:], strict=True):
-            refits.append(self.fit(kept, pool.scaled(weight), whole.thetas.take(owner)))
-
-        seen = np.array([log_losses(model, fit.thetas, labeled) for fit in fits])
-        gaps = np.array([log_losses(model, fit.thetas, held) for fit in refits]) - seen[:, owner]
-        optimism = _optimism(gaps, held.counts)
-        p_values = self.p_values(optimism[0] - optimism[-1])
-        if_wrong = np.vecdot(seen - seen[0], labeled.counts) + optimism - optimism[0]
+        fits = [self.fit(labeled, self.unlabeled.scaled(weight), None) for weight in between]
+        refits = [
+            self.fit(*self._kept(held, weight), whole.thetas.take(self._owner))
+            for weight, whole in zip(between, fits, strict=True)
+        ]
+        fits, refits, p_values = (
+            [self.alone, *fits, self.full],
+            [first, *refits, last],
+            self.p_values,
+        )
+        change, optimism = self._scored(fits, refits, held)
+        if_wrong = change + optimism - optimism[0]
 
         # A divergence is the mean log ratio, and to second order half its mean square. Huber's
         # function is the one where it is large and the other where small, with far less noise.

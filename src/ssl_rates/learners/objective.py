@@ -94,7 +94,7 @@ class Objective:
 
     def tangent(self, u: Array, sets: Array) -> "Objective | None":
         """A far cheaper likelihood with the same gradient at each u, if there is one."""
-        if self.prior or not (lumps := self.extended.lumps):
+        if self.vacant is not None or not (lumps := self.extended.lumps):
             return None
         model, thetas = self.quick or self.extended.model, (None, self.space.constrain(u))
         parts = [

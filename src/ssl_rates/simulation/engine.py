@@ -13,7 +13,7 @@ from ..models.rows import Rows
 from ..numerics.arrays import Array
 from ..numerics.modes import Peaks, climb
 from .fits import Batched, Fitter
-from .landscape import Landscape
+from .landscape import SEEN_ALARMS, Landscape
 from .outside import Outside
 from .pool import PointPool
 from .replicates import Message, Replicates
@@ -103,11 +103,8 @@ class Engine:
             self.pilot, self.least = 64, 256
         elif wide and min((control.rank for control in controls), default=1) > 128:
             self.least = 32  # the skew of such a χ² is under 1/4, for which Student's t will do
-        guarded = any(one.belief.weight == "auto" and one.belief.true for one in distinct)
-        if guarded and ours and self.sizes[:2].all() and self.sizes[1] < 1000 * self.sizes[0]:
-            # False alarms come in one set of a hundred, and add some 5%. With many parameters
-            # they are commoner, and the held-out loss keeps each from doing much harm.
-            self.least = 384 if wide else 2048
+        if any(fitter.landscape.alarms >= SEEN_ALARMS for fitter in self.fitters) and ours:
+            self.least = max(512, int(10 / min(one.alarms or 1.0 for one in distinct)))
         self.negligible = max(1e-12 * first.scale, 1e-26) if first.test else 1e-6  # as good as zero
         # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
         solved = 1e-8 if first.test and population.by_lines else 1e-13

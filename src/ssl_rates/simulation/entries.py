@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .estimate import Means
+from .landscape import SEEN_ALARMS
 from .replicates import RARE
 
 
@@ -78,6 +79,10 @@ def _entry(result: Means, learner: int, rtol: float | None, direct: bool) -> Ent
         remark = "first order gives 0, since a small error in theta changes no decision"
     elif not rtol and error > 0.2 * abs(mean) > negligible:
         remark = "so few replicates give only a rough estimate, and a rough error"
+    # The rarer the alarms, the more each costs, so their part in the risk stays at some 5%.
+    if 0 < landscape.alarms < SEEN_ALARMS and landscape.alarms * count < 10:
+        error, numerical = (np.hypot(part, 0.04 * mean) for part in (error, numerical))
+        remark = "the error allows 4% for false alarms of unlabeled_weight='auto', too rare to meet"
     return Entry(mean, error, numerical, count, sum(failed.values()), chance, problem, remark)
 
 

@@ -34,6 +34,8 @@ from ..theory.expansion import Expansion, floor_level, plug_in_risk
 from ..theory.first_order import Curve
 from ..theory.wrong_model import WrongModel
 
+SEEN_ALARMS = 1 / 320
+"""False alarms that are rarer than this would take too many training sets to meet ten."""
 _POWERS = np.linspace(0.05, 0.95, 19)
 _MILLIONTH = -14.0  # the log of a share of the risk that no simulation could show
 
@@ -285,6 +287,12 @@ class Landscape:
         thetas = self.space.constrain(self.center + rng.logistic(size=(64, self.space.size)))
         new, old = (self.belief.log_density(0, t, cells.x, cells.y) for t in (thetas, self.origin))
         return bool(new.max() > old.max() + np.log(4))
+
+    @property
+    def alarms(self) -> float:
+        """The share of training sets on which "auto" wrongly doubts a true model, as measured."""
+        (n, m, *_), belief = self.sizes, self.belief
+        return float(0.1 * n / m) if belief.weight == "auto" and belief.true and n * m else 0.0
 
     @property
     def ties(self) -> bool:

@@ -57,12 +57,14 @@ def in_blocks(function: Callable[[Array], Array], sizes: Sequence[Any], width: i
 class FirstOrder:
     """Two kinds: the risk is Σ weight / (n + m λ) / 2, over the spectrum λ.
 
-    `weights` holds vᵀ H v for each direction v, and `error` is the relative numerical error.
+    `weights` holds vᵀ H v for each direction v, and `error` is the relative numerical error. A fit
+    that counts unlabeled rows at the `discount` w has the variance (n + w² m λ) / (n + w m λ)².
     """
 
     spectrum: Array
     weights: Array
     error: float = 0.0
+    discount: float = 1.0
 
     @classmethod
     def of(
@@ -96,26 +98,29 @@ class FirstOrder:
             )
         return cls(information.spectrum, information.shortfall, information.error)
 
-    def _terms(self, sizes: Array) -> tuple[Array, Array, Array]:
-        """For the directions that matter to the loss: the weights, λ, and n + m λ."""
-        weights, spectrum = self.weights[self.weights > 0], self.spectrum[self.weights > 0]
-        n, m = sizes[:, :1], sizes[:, 1:]
-        return weights, spectrum, n + np.where(spectrum > 0, m, 0.0) * spectrum
+    def _terms(self, sizes: Array) -> tuple[Array, Array, Array, Array]:
+        """Where the loss cares: the weights, w λ, n + w m λ, and the variance times that."""
+        held, n, m = self.weights > 0, sizes[:, :1], sizes[:, 1:]
+        shares = self.discount * self.spectrum[held]
+        examples = n + np.where(shares > 0, m, 0.0) * shares
+        ratio = self.discount + (1 - self.discount) * np.fmin(n / examples, 1)
+        return self.weights[held], shares, examples, ratio
 
     @quiet
     def risk(self, *sizes: Any) -> Array:
         def risk(rows: Array) -> Array:
-            weights, _, examples = self._terms(rows)
-            return np.asarray((weights / examples).sum(1) / 2)
+            weights, _, examples, ratio = self._terms(rows)
+            return np.asarray((weights * ratio / examples).sum(1) / 2)
 
         return in_blocks(risk, sizes, len(self.weights))
 
     @quiet
     def slopes(self, *sizes: Any) -> Array:
         def slopes(rows: Array) -> Array:
-            weights, spectrum, examples = self._terms(rows)
-            pull = -weights / examples**2 / 2
-            return np.stack([pull.sum(1), np.where(spectrum > 0, pull * spectrum, 0.0).sum(1)], 1)
+            weights, shares, examples, ratio = self._terms(rows)
+            pull = weights / examples**2 / 2
+            unlabeled = np.where(shares > 0, pull * shares * (self.discount - 2 * ratio), 0.0)
+            return np.stack([(pull * (1 - 2 * ratio)).sum(1), unlabeled.sum(1)], 1)
 
         return in_blocks(slopes, sizes, len(self.weights))
 

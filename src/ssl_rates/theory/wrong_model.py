@@ -13,7 +13,7 @@ from ..numerics.arrays import Array, quiet
 from ..numerics.modes import LogDensity, Peaks, climb, polish
 from .belief import Belief
 from .expansion import Expansion, expand, limit_counts, plug_in_risk
-from .first_order import Curve, in_blocks
+from .first_order import Curve, FirstOrder, in_blocks
 from .steadied import Steadied
 
 MAX_PARAMETERS = 200  # the work goes as their square
@@ -235,6 +235,8 @@ def own_curve(belief: Belief) -> Curve:
     """A learner's theory, which for a true model at full weight is the population's."""
     if belief.true and belief.weights[1] == 1:
         return belief.population.curve
+    if belief.true and isinstance(curve := belief.population.curve, FirstOrder):
+        return replace(curve, discount=belief.weights[1])
     return WrongModel(belief)
 
 
