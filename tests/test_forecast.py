@@ -157,7 +157,7 @@ def test_they_agree_where_unlabeled_rows_do_harm_or_nothing():
 def test_a_target_is_met_at_the_least_cost_or_is_out_of_reach(helped):
     target = helped.expected_loss(150).estimate
     plan = helped.plan(**PRICES, target_loss=target, max_unlabeled=0)
-    assert (plan.n, plan.m, plan.reliable) == (90, 0, True)
+    assert (plan.n, plan.m) == (90, 0)
     with pytest.raises(ValueError, match=r"target_loss=0\.001 is out of reach"):
         helped.plan(**PRICES, target_loss=0.001)
     assert not helped.plan(**PRICES, budget=10_000).reliable
@@ -186,6 +186,25 @@ def test_the_labels_unit_only_scales_the_curve(unit):
     )
     expected = np.multiply(plain.confidence_interval(), unit**2)
     np.testing.assert_allclose(scaled.confidence_interval(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("target", "reliable"), [(0.36, True), (0.32, False)])
+def test_a_target_that_may_be_under_the_floor_is_no_reliable_plan(target, reliable):
+    def curves(n, m):
+        return np.linspace(0.27, 0.33, 201) + 5 / n
+
+    report = Assessment(None, PilotCurve(50, 0, lambda n, m: 0.3 + 5 / n, curves), "log")
+    plan = report.plan(label_cost=1, target_loss=target)
+    assert plan.reliable is reliable
+    low = 5 / (target - 0.2715)  # at the least floor of the 95% interval
+    assert f"(95% interval {low:.0f} to {'159' if reliable else 'no limit'})" in plan.notes[1]
+
+
+def test_a_real_label_that_a_csv_reader_left_as_text():
+    y = X[:200, 0].round(1)
+    text = pl.DataFrame({"x": X[:200, 1], "y": y}).with_columns(pl.col("y").cast(str))
+    got = assess(text, "y", learner=LinearRegression())
+    assert got.baseline == assess(X[:200, 1:2], y, learner=LinearRegression()).baseline
 
 
 def test_any_curve_makes_a_report():

@@ -11,6 +11,7 @@ from ssl_rates.models.lumps import Form
 
 SIZE = 9
 BOX, POSITIVE = (np.full(SIZE, -4), np.full(SIZE, 4)), (np.full(SIZE, 0.1), np.full(SIZE, 9))
+FRACTION = np.zeros(SIZE), np.full(SIZE, 1.7)
 
 
 def pair(first, second, **bounds):
@@ -39,6 +40,18 @@ MODELS = {
         pair(lambda a: stats.norm(0 * a), lambda a: stats.norm(1, a), a=POSITIVE),
         (2, False),
     ),
+    "counts": (
+        pair(lambda a: stats.poisson(0 * a + 1), lambda a: stats.poisson(a), a=POSITIVE),
+        (1, True),
+    ),
+    "votes": (
+        pair(lambda a: stats.bernoulli(a / 20), lambda a: stats.bernoulli(a / 1.7), a=FRACTION),
+        (1, True),
+    ),
+    "dispersed counts": (
+        pair(lambda a: stats.nbinom(a, 0.4), lambda a: stats.nbinom(3 * a, 0.4), a=POSITIVE),
+        (0, False),
+    ),
     "nearly normal": (
         pair(lambda a: stats.t(1e9, -a), lambda a: stats.t(1e9, a), a=BOX),
         (0, False),
@@ -57,7 +70,9 @@ def test_a_fit_is_the_maximum_of_the_plain_likelihood(name):
 
     def loss(v):
         at = dict(zip(theta, [v[0], v[1 : 1 + SIZE], v[-1]], strict=False))
-        table = [np.log(w) + law.logpdf(x).sum(1) for w, law in model.components(**at).values()]
+        method = "logpmf" if model.discrete.any() else "logpdf"
+        classes = model.components(**at).values()
+        table = [np.log(w) + getattr(law, method)(x).sum(1) for w, law in classes]
         return -np.choose(y, table)[:60].sum() - 0.5 * np.logaddexp(*table)[60:].sum()
 
     start = np.hstack(list(theta.values()))
@@ -66,6 +81,18 @@ def test_a_fit_is_the_maximum_of_the_plain_likelihood(name):
     got = np.hstack(list(fit.theta_.values()))
     assert loss(got) < want.fun + 1e-6
     np.testing.assert_allclose(got, want.x, atol=2e-3)
+
+
+def test_counts_in_many_features_at_half_weight_against_the_sandwich():
+    model, theta = MODELS["counts"][0], {"p": 0.4, "a": np.linspace(1, 2.5, SIZE)}
+    learner = sr.MaximumLikelihood(model, unlabeled_weight=0.5)
+    risk = sr.excess_risk(model, theta, 10**4, 2 * 10**4, learner=learner, rng=0)
+    info = sr.fisher_information(model, theta)
+    inverse = np.linalg.inv(info.joint + info.marginal)
+    variance = inverse @ (info.joint + info.marginal / 2) @ inverse / 10**4
+    want = np.vdot(info.joint - info.marginal, variance) / 2
+    assert risk.asymptotic == pytest.approx(want)
+    assert_close(risk, want)
 
 
 def plain_risks(sets, n, m, features):

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ssl_rates as sr
 
@@ -29,6 +30,25 @@ def test_a_marginal_that_is_a_fifth_off_fails(model, theta, factor):
     info = sr.fisher_information(model, theta)
     wrong = sr.FisherInformation(info.joint, factor * info.marginal)
     assert sr.validate_theorem(model, theta, information=wrong, rng=0).passed is False
+
+
+def test_matrices_by_hand_are_read_by_name_and_checked_entry_by_entry():
+    def laws(a, b):
+        return {0: (0.7, stats.expon(scale=1 / a)), 1: (0.3, stats.expon(scale=1 / b))}
+
+    model = sr.MixtureModel(laws, bounds={"a": (0.05, 20), "b": (0.05, 20)})
+    info = sr.fisher_information(model, [1, 6])
+
+    def validate(*matrices, **options):
+        given = sr.FisherInformation(*matrices, **options)
+        return sr.validate_theorem(model, [1, 6], information=given, rng=0)
+
+    swapped = validate(info.joint[::-1, ::-1], info.marginal[::-1, ::-1], names=["b", "a"])
+    assert swapped.passed
+    assert not swapped.notes
+    flipped = validate(info.joint, info.marginal * [[1, -1], [-1, 1]])  # the same spectrum
+    assert flipped.passed is False
+    assert "at a, b" in flipped.notes[0]
 
 
 def test_a_wrong_closed_form_cannot_confirm_itself():

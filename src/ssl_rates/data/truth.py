@@ -103,7 +103,8 @@ class Truth:
     def discriminant(self) -> Discriminant | None:
         """The classes in a few coordinates, if they are normal with linear log odds at any θ."""
         model = self.model
-        if model.trusted or model.n_features <= MAX_GRID_DIMENSION:  # a grid is as good
+        # With few features a grid is as good.
+        if model.trusted or model.discrete.any() or model.n_features <= MAX_GRID_DIMENSION:
             return model.discriminant(self.theta)
         if not (found := self.shared("normal classes", self._normal_classes)):
             return None

@@ -6,6 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..data.containers import read_table
+from ..display.tables import shown
 from ..losses.base import Loss
 from ..losses.standard import BrierLoss, LogLoss, ZeroOneLoss
 from ..models.model import Model
@@ -18,7 +19,7 @@ from ..tables.pilot import POOL, Pilot, Sample, Task, pulled, read_pilot
 from .extrapolation import extrapolate
 from .model_report import ModelAssessment
 from .parametric import assess_model
-from .report import Assessment, shown
+from .report import Assessment
 from .trials import Trials, regret, run_trials
 
 _LEAST_GROUPS = 8  # so that a quarter of them can still hold one out

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..display.tables import Table, columns
+from ..display.tables import Table, columns, shown
 from ..numerics.arrays import Array, blocks, plain, quiet
 from ..numerics.checks import number, size_pair, sizes
 from ..simulation.result import ConfidenceInterval
@@ -37,6 +37,9 @@ class PilotCurve:
 
     def exchange_rate(self, n: Any, m: Any) -> "Estimate":
         return Estimate("Unlabeled examples per label", n, m, self, _exchange_rate)
+
+    def labels_for(self, level: float, m: Any) -> "Estimate":
+        return Estimate("Labels that reach the loss", self.n, m, self, partial(_labels_for, level))
 
     def worth(self, n: Any, m: Any) -> "Estimate":
         return Estimate("Labels that the unlabeled rows replace", n, m, self, _worth)
@@ -73,6 +76,12 @@ class Estimate(Table):
         low, high = np.minimum(low, self.estimate), np.maximum(high, self.estimate)
         return ConfidenceInterval(plain(np.asarray(low)), plain(np.asarray(high)))
 
+    def ranged(self, *, whole: bool = False) -> str:
+        """The estimate at one size with its interval, for a sentence."""
+        values = self.estimate, *self.confidence_interval()
+        best, low, high = (shown(float(np.round(v)) if whole else v) for v in values)
+        return f"{best} (95% interval {low} to {high.replace('inf', 'no limit')})"
+
     def to_dict(self) -> dict[str, list[Any]]:
         low, high = self.confidence_interval()
         return columns(n=self.n, m=self.m, estimate=self.estimate, low=low, high=high)
@@ -104,8 +113,17 @@ def _exchange_rate(losses: Losses, n: Array, m: Array) -> Array:
 
 
 def _worth(losses: Losses, n: Array, m: Array) -> Array:
-    """The labels to add, in place of the m rows, for the same loss: by bisection on their log."""
-    level, growth = losses(n, m), 0.0
+    """The labels to add, in place of the m rows, for the same loss."""
+    return np.asarray(_bisected(losses, losses(n, m), n, 0 * n) - n)
+
+
+def _labels_for(level: float, losses: Losses, n: Array, m: Array) -> Array:
+    labels = _bisected(losses, level, n, m)
+    return np.where(labels < 1e6 * n, labels, np.inf)
+
+
+def _bisected(losses: Losses, level: Any, n: Array, m: Array) -> Array:
+    """The labels at which the loss is `level`, within a factor e¹⁶ of n."""
     for step in 8 / 2 ** np.arange(30):
-        growth = growth + step * np.sign(losses(n * np.exp(growth), 0 * n) - level)
-    return np.asarray(n * np.expm1(growth))
+        n = n * np.exp(step * np.sign(losses(n, m) - level))
+    return n

@@ -16,9 +16,9 @@ from ..numerics.checks import AccuracyWarning, size
 from ..theory.first_order import FirstOrder
 from .curve import Estimate, Losses, PilotCurve, totals
 from .forecast import Forecast, ModelEstimate
+from .pilot_plan import plan_on
 from .planning import plan
-from .purchase import Plan, choose
-from .request import Request
+from .purchase import Plan
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -132,14 +132,9 @@ class ModelAssessment(Prose):
         if target_loss is not None:
             if stray := options.keys() & {"target", "extra", "extra_cost", "max_extra", "loss"}:
                 raise ValueError(f"target_loss= cannot be given with {stray.pop()}=")
-            options = (
-                {"n": self.n, "m": self.m} | options | ({} if self.passed else {"max_unlabeled": 0})
-            )
-            request = Request.of(target=target_loss, target_name="target_loss", **options)
-            best = choose(self._curve.best, request, loss=self.loss.name, measure="held-out loss")
-            low, high = self.expected_loss(max(best.total_n, 1), best.total_m).confidence_interval()
-            note = f"The pilot puts the loss there between {low:.3g} and {high:.3g} (95% interval)."
-            return replace(best, reliable=self.passed, notes=(note, *best.notes))
+            options |= {} if self.passed else {"max_unlabeled": 0}
+            best = plan_on(self._curve, self.loss.name, target_loss=target_loss, **options)
+            return replace(best, reliable=best.reliable and self.passed)
         options = {"n": self.n, "m": self.m, "loss": self.loss, **options}
         model, theta = self.learner.model, self.learner.theta_
         if self.passed:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..display.plan import plot_plan, plot_shares
+from ..display.plan import plot_labels, plot_plan, plot_shares
 from ..display.tables import Prose
 from ..kinds.kind import Kind
 from ..numerics.arrays import Array, plain, quiet
@@ -109,8 +109,8 @@ class Plan(Prose):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the forecast over the purchases that could be made, and mark the plan.
 
-        Two kinds get contours and the budget line. With more, each kind gets a curve: the risk
-        as it takes a larger share of the money from the others.
+        Labels alone get a curve, and two kinds get contours and the budget line. With more, each
+        kind gets a curve: the risk as it takes a larger share of the money from the others.
         """
         request, market = self._request, self._request.market(self._curve)
         money = self.cost if request.budget is None else request.budget
@@ -121,6 +121,9 @@ class Plan(Prose):
             return plot_shares(curves, self.risk, f"Share of the {spent}", title, ax)
         (label_cost, price), cap = request.prices, request.caps[1]
         labels = money / label_cost
+        if not cap:
+            n = np.linspace(0, max(2 * labels, request.owned[0], 4), 200)
+            return plot_labels(n, market.risk(np.c_[n, 0 * n]), (self.n, self.risk), title, ax)
         rows = min(money / price, 2 * cap or np.inf) if price else 1.5 * self.m or 10 * labels
         shares = np.linspace(0, 1, 60) ** 2
         n, m = (np.unique(np.round(shares * max(1.15 * end, 4))) for end in (labels, rows))
@@ -196,11 +199,12 @@ def choose(
     """
     market, target, kinds = request.market(risk), request.target, request.kinds
     bought = request.best(market) if bought is None else bought
-    reached = float(market.risk(bought))
+    reached, loss = float(market.risk(bought)), loss.replace("zero_one", "0-1")
     if target is not None and reached > target:
         raise ValueError(
             f"{request.target_name}={target:g} is out of reach: no purchase of up to "
-            f"{request.caps[0]:g} examples of each kind gets below {reached:.3g}; raise the target"
+            f"{request.caps[0]:g} examples of each kind gets below {reached:.3g} under "
+            f"{loss} loss; raise the target"
         )
     notes = []
     if not bought.any():
@@ -228,6 +232,6 @@ def choose(
         notes=tuple(notes),
         _request=request,
         _curve=risk,
-        _loss=loss.replace("zero_one", "0-1"),
+        _loss=loss,
         _measure=measure,
     )

@@ -7,18 +7,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ..display.assessment import plot_learning_curves
-from ..display.tables import Prose, columns
+from ..display.tables import Prose, columns, shown
 from ..numerics.arrays import Array
 from .curve import Estimate, PilotCurve, totals
 from .model_report import Verdict
-from .purchase import Plan, choose
-from .request import Request
+from .pilot_plan import FAR, measure, plan_on
+from .purchase import Plan
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_FAR = 10  # times the pilot's labels, past which a plan is only a guide
-_MEASURES = {"log": "log loss", "squared": "squared loss", "zero_one": "error rate"}
 
 
 class NoModelError(ValueError, AttributeError):
@@ -92,17 +89,17 @@ class Assessment(Prose):
     def reason(self) -> str:
         """The verdict in a sentence."""
         harm, m, verdict = self._harm, self._trial_m or self.m, self.verdict
-        rows, measure = f"{m:,} unlabeled rows" + " would" * bool(self._trial_m), self._measure
+        rows, name = f"{m:,} unlabeled rows" + " would" * bool(self._trial_m), self._measure
         if verdict == "undecided" and self._doubt:
             return self._doubt
         if verdict == "undecided":
             low, high = (shown(end, "+") for end in harm.confidence_interval())
-            return f"{rows} change the {measure} by {low} to {high}, which includes no change."
+            return f"{rows} change the {name} by {low} to {high}, which includes no change."
         change = f"from {shown(self.baseline)} to {shown(self.baseline + harm.estimate)}"
         if verdict == "hurts":
-            return f"{rows} raise the {measure} {change}; this learner does better without them."
-        worth = _ranged(self._curve.worth(self.n, m), whole=True)
-        return f"{rows} lower the {measure} {change}. In labels, they are worth {worth}."
+            return f"{rows} raise the {name} {change}; this learner does better without them."
+        worth = self._curve.worth(self.n, m).ranged(whole=True)
+        return f"{rows} lower the {name} {change}. In labels, they are worth {worth}."
 
     def plan(self, *, label_cost: float, target_loss: float | None = None, **options: Any) -> Plan:
         """Return the best purchase for a `budget`, or the cheapest that reaches `target_loss`.
@@ -112,23 +109,16 @@ class Assessment(Prose):
         """
         if stray := options.keys() & {"target", "extra", "extra_cost", "max_extra", "calibrate"}:
             self._needs_model(f"{stray.pop()}=")
-        options = {"label_cost": label_cost, "n": self.n, "m": self.m} | options
-        request = Request.of(target=target_loss, target_name="target_loss", **options)
-        best = choose(self._curve.best, request, loss=self._loss, measure="held-out loss")
-        owned = max(1, best.total_n), best.total_m
-        notes = [
-            f"The {self._measure} should then be {_ranged(self.expected_loss(*owned))}, "
-            f"a gain of {_ranged(self.gain(*owned))}."
-        ]
-        if far := best.total_n > _FAR * self.n:
-            notes.append("That is far beyond the pilot: buy part of it, and assess again.")
-        if unsure := bool(best.m) and self.verdict != "helps":
-            notes.append("The pilot does not settle whether unlabeled rows help; they are a bet.")
-        return replace(best, reliable=not (far or unsure), notes=(*notes, *best.notes))
+        options |= {"label_cost": label_cost, "target_loss": target_loss}
+        best = plan_on(self._curve, self._loss, **options)
+        if not best.m or self.verdict == "helps":
+            return best
+        note = "The pilot does not settle whether unlabeled rows help; they are a bet."
+        return replace(best, reliable=False, notes=(*best.notes, note))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curve with and without unlabeled rows, and the pilot's own points."""
-        n, m = np.geomspace(self.n / 4.5, _FAR * self.n, 80), self._trial_m or self.m
+        n, m = np.geomspace(self.n / 4.5, FAR * self.n, 80), self._trial_m or self.m
         arms = {"labels alone": 0} | ({f"with {m:,} unlabeled rows": m} if self._uses(m) else {})
         losses = {name: self._curve.loss(n, rows) for name, rows in arms.items()}
         curves = {name: (e.estimate, *e.confidence_interval()) for name, e in losses.items()}
@@ -148,7 +138,7 @@ class Assessment(Prose):
 
     @property
     def _measure(self) -> str:
-        return _MEASURES[self._loss]
+        return measure(self._loss)
 
     def to_dict(self) -> dict[str, list[Any]]:
         n, m, more = self.n, self.m, self._trial_m or 3 * self.m
@@ -168,27 +158,14 @@ class Assessment(Prose):
         return [header, *([*map(shown, row.values())] for row in rows)]
 
     def _title(self) -> str:
-        return f"Unlabeled rows: {self.verdict}"
+        used = self._uses(self._trial_m or self.m)
+        return f"Unlabeled rows: {self.verdict}" if used else "What more labels would bring"
 
     def _preface(self) -> list[str]:
         return list(self._read)
 
     def _notes(self) -> list[str]:
         rate = self.exchange_rate
-        price = f"Unlabeled rows that do the work of one more label: {_ranged(rate, whole=True)}."
+        price = f"Unlabeled rows that do the work of one more label: {rate.ranged(whole=True)}."
         none = "More unlabeled rows are not expected to lower the loss."
         return [self.reason, price if rate.estimate < np.inf else none, *self._remarks]
-
-
-def shown(value: Any, sign: str = "") -> str:
-    """Text as it is, a count in full, and other numbers to three digits."""
-    if not isinstance(value, float):
-        return f"{value:,}" if isinstance(value, int) else str(value)
-    digits = float(f"{value:.3g}")
-    return f"{digits:{sign},.0f}" if 100 <= abs(value) < 1e7 else f"{value:{sign}.3g}"
-
-
-def _ranged(estimate: Estimate, *, whole: bool = False) -> str:
-    values = estimate.estimate, *estimate.confidence_interval()
-    best, low, high = (shown(float(np.round(v)) if whole else v) for v in values)
-    return f"{best} (95% interval {low} to {high.replace('inf', 'no limit')})"

@@ -1,6 +1,7 @@
 """Simulated risks against sample size."""
 
 from collections.abc import Callable
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,8 @@ def learning_curves(
         ax.plot(x, _finite(y), style, color=color, lw=1.2, marker="_" if len(x) == 1 else "", ms=24)
         styles.setdefault((style, label), set()).add(color)
 
-    for key in dict.fromkeys(keys):
+    # Open markers of several shapes tell apart series that coincide, or are printed in gray.
+    for key, marker in zip(dict.fromkeys(keys), cycle("os^Dv<>p"), strict=False):
         rows = np.flatnonzero([k == key for k in keys])
         rows = rows[np.argsort(column[along][rows])]
         x, y = column[along][rows], _finite(column["estimate"][rows])
@@ -53,7 +55,7 @@ def learning_curves(
             literal(v) if name == "learner" else f"{name} = {v:,}"
             for name, v in zip(split, key, strict=True)
         ]
-        handles.append(ax.errorbar(x, y, spread, fmt="o", ms=4.5, capsize=2, zorder=3))
+        handles.append(ax.errorbar(x, y, spread, fmt=marker, mfc="none", ms=5, capsize=2, zorder=3))
         missing = int(np.isnan(y).sum())
         labels.append(
             (", ".join(parts) or "simulation") + f" ({missing} not finite)" * (missing > 0)

@@ -14,6 +14,21 @@ if TYPE_CHECKING:
     from matplotlib.path import Path
 
 
+def plot_labels(
+    n: Array, risk: Array, chosen: tuple[int, float], title: str, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw the `risk` after buying n labels, and the `chosen` point on it."""
+    ax = axes(ax)
+    ax.plot(n, risk, lw=1.6, label="forecast")
+    ax.plot(*chosen, "o", color="k", label=f"plan: n = {chosen[0]:,}, risk {chosen[1]:.3g}")
+    ax.set_ylim(top=min(ax.get_ylim()[1], 5 * chosen[1] or np.inf))  # few labels can be far worse
+    ax.set(
+        xlim=(0, n[-1]), xlabel="Labeled examples to buy, n", ylabel="Risk", title=literal(title)
+    )
+    ax.legend(frameon=False)
+    return ax
+
+
 def plot_plan(
     n: Array,
     m: Array,

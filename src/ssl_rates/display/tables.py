@@ -94,3 +94,11 @@ def _text(column: str, value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.2g}" if column.endswith("error") else f"{value:.5g}"
     return f"{value:,}" if type(value) is int else str(value)
+
+
+def shown(value: Any, sign: str = "") -> str:
+    """Text as it is, a count in full, and other numbers to three digits."""
+    if not isinstance(value, float):
+        return f"{value:,}" if isinstance(value, int) else str(value)
+    digits = float(f"{value:.3g}")
+    return f"{digits:{sign},.0f}" if 100 <= abs(value) < 1e7 else f"{value:{sign}.3g}"

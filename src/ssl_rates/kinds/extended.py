@@ -81,10 +81,9 @@ class ExtendedModel:
         """How many stand for a class's rows, or 0. With few parameters they would not pay."""
         return self.form.lumps if self.space.size >= 8 and not self.kinds else 0
 
-    def quick(self, x: Array) -> Family:
+    def quick(self, *parts: Array) -> Family:
         """The model up to a term in x alone, in the form that is cheapest for rows like these."""
-        planes = self.lumps == 1 and self.form.linear and x.shape[-2] > x.shape[-1]
-        return Secants(self.model, x) if planes else self.model
+        return Secants(self.model, *parts) if self.form == (1, True) else self.model
 
     def base(self, thetas: Thetas) -> Thetas:
         """The model's own parameters. Every view gets the same object, and so shares its memo."""

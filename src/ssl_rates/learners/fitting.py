@@ -35,7 +35,7 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
     start = near if isinstance(near, Thetas) else None
     if not extended.kinds and (fits := extended.model.maximize(f.data[0], f.data[1], start)):
         return fits
-    f, close = f.quickened(), _CLOSE * f.space.size**0.5
+    whole, f, close = f, f.quickened(), _CLOSE * f.space.size**0.5
     if isinstance(near, Hints) and near.peaks is not None:
         peaks = follow(f, near, close)
     elif start is not None:
@@ -53,7 +53,9 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
     u, converged = np.zeros((f.count, f.space.size)), every < 0
     u[sets], converged[sets] = peaks.center[first], peaks.converged[first]
     lost = np.setdiff1d(every, sets).tolist()
-    return Fits(_onto_bounds(f, u), converged, dict.fromkeys(lost, "the data has no likelihood"))
+    return Fits(
+        _onto_bounds(whole, u), converged, dict.fromkeys(lost, "the data has no likelihood")
+    )
 
 
 def _onto_bounds(f: Objective, u: Array) -> Thetas:

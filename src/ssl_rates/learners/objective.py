@@ -20,7 +20,7 @@ class Objective:
     """The log posterior density in u, up to a constant; the log-likelihood if there is no prior.
 
     If `vacant` is a class, only the part in which that class owns no unlabeled row is counted.
-    A `quick` family stands in for the model on the unlabeled rows.
+    A `quick` family stands in for the model.
     """
 
     extended: ExtendedModel
@@ -68,12 +68,11 @@ class Objective:
 
     def _at(self, u: Array, data: Data) -> Array:
         extended, thetas = self.extended, self.space.constrain(u)
-        quick = data[1:] and self.quick
-        total = extended.log_likelihood(
-            thetas, data if self.vacant is None and not quick else data[:1]
-        )
-        if quick:
-            total += quick.log_sum(thetas, data[1], labeled=False)
+        if self.quick:
+            parts = (self.quick.log_sum(thetas, rows, labeled=not k) for k, rows in enumerate(data))
+            total = sum(parts, np.zeros(thetas.count))
+        else:
+            total = extended.log_likelihood(thetas, data if self.vacant is None else data[:1])
         if self.vacant is not None:
             table = extended.model.log_table(extended.base(thetas), data[1].x)
             total += weighted_sum(log_sum_exp(np.delete(table, self.vacant, 0)), data[1].counts)
@@ -88,15 +87,17 @@ class Objective:
         if not (lumps := self.extended.lumps):
             return self
         labeled, unlabeled = self.data
+        quick = self.extended.quick(labeled.x, unlabeled.x)
         if labeled.counts.size:
             labeled = lumped(self.extended.model, None, labeled, lumps)
-        return replace(self, data=(labeled, unlabeled), quick=self.extended.quick(unlabeled.x))
+        return replace(self, data=(labeled, unlabeled), quick=quick)
 
     def tangent(self, u: Array, sets: Array) -> "Objective | None":
         """A far cheaper likelihood with the same gradient at each u, if there is one."""
-        if self.vacant is not None or not (lumps := self.extended.lumps):
+        model, discrete = self.quick or self.extended.model, self.extended.model.discrete.any()
+        if self.vacant is not None or (discrete and not self.quick) or not self.extended.lumps:
             return None
-        model, thetas = self.quick or self.extended.model, (None, self.space.constrain(u))
+        lumps, thetas = self.extended.lumps, (None, self.space.constrain(u))
         parts = [
             lumped(model, at, rows.take(sets), lumps)
             for at, rows in zip(thetas, self.data, strict=False)
@@ -105,7 +106,8 @@ class Objective:
         x, y, counts = (
             np.concatenate(a, 1) for a in zip(*((p.x, p.y, p.counts) for p in parts), strict=True)
         )
-        return replace(self, data=(lumped(model, None, Rows(x, y, counts), lumps),), quick=None)
+        rows = lumped(model, None, Rows(x, y, counts), lumps)
+        return replace(self, data=(rows,), quick=self.quick if discrete else None)
 
     def locate(self, thetas: Thetas) -> Array:
         """The rows u for `thetas`. One that is on a bound moves in; one outside is NaN."""

@@ -156,8 +156,9 @@ def _lognormal(z: Array, s: Array) -> Array:
     return np.where(z > 0, -0.5 * (log / s) ** 2 - log - np.log(s * np.sqrt(2 * np.pi)), -np.inf)
 
 
-# SciPy takes the log of Laplace's density, which underflows, and selects elements in the others.
+# SciPy takes the log of Laplace's density, which underflows, and is slow on the others.
 _FORMULAS: dict[str, Any] = {
+    "bernoulli": lambda z, p: np.where(z == 1, np.log(p), np.where(z == 0, np.log1p(-p), -np.inf)),
     "cauchy": lambda z: _student(z, np.ones(1)),
     "laplace": lambda z: np.log(0.5) - np.abs(z),
     "lognorm": _lognormal,

@@ -33,43 +33,58 @@ class Form(NamedTuple):
     @quiet
     def of(cls, model: Family) -> "Form":
         """Tried at random θ, on triples of draws of which some are moved far into the tails."""
-        if model.classes is None or model.discrete.any():
+        if model.classes is None:
             return cls(0, False)
         rng, space, probe = np.random.default_rng(0), model.space, model.probes().one(0)
         thetas = space.constrain(space.unconstrain(probe) + rng.normal(size=(8, space.size)))
-        x = model.generate(probe, 96, rng)[0].reshape(3, 32, -1)
-        # Only upward, since a range often ends at 0.
-        x[0, 16:] += np.maximum(x[0] - x[1], 0)[16:] * 2.0 ** np.arange(16)[:, None]
-        mean, spread = x.mean(0), x.std(0)
-        table = model.log_table(thetas, np.vstack([*x, mean, mean - spread, mean + spread]))
-        table = np.array(np.split(table, 6, 2))
-        noise, whole = 1e-11 * np.abs(table[:3]).max((0, 1, 2)), table[:3].mean(0)
+        drawn = model.generate(probe, 96, rng)[0]
+        x, reach = drawn.reshape(3, 32, -1).copy(), 2.0 ** np.arange(16)[:, None]
+        x[0, 16:] += np.maximum(x[0] - x[1], 0)[16:] * reach  # upward, as a range may end at 0
+        try:
+            table = model.log_table(thetas, rows := x.reshape(96, -1))
+        except IndexError:  # the features are categories
+            return cls(0, False)
 
-        def agree(lumps: Array, axis: int) -> bool:
-            return bool((np.abs(np.diff(lumps.mean(0) - whole, axis=axis)) < noise).all())
+        def same(first: Array, second: Array, axis: int) -> bool:
+            noise = 1e-11 * np.abs(table).reshape(-1, first.shape[2]).max(0)
+            impossible = np.isneginf(first).all((0, 1)) & model.discrete.any()
+            return bool(
+                (np.abs(np.diff(first - second, axis=axis)) < noise)[..., ~impossible].all()
+            )
 
-        return cls(1 if agree(table[3:4], 1) else 2 * agree(table[4:], 1), agree(table[3:4], 0))
+        if model.discrete.any():  # a mean has no mass, so only planes can stand in
+            planes = Secants(model, drawn).log_table(thetas, rows)
+            linear = same(table, planes, 0)
+            return cls(int(linear and same(table, planes, 1)), linear)
+        mean, spread, whole = x.mean(0), x.std(0), np.mean(np.split(table, 3, 2), 0)
+        one, low, high = np.split(
+            model.log_table(thetas, np.r_[mean, mean - spread, mean + spread]), 3, 2
+        )
+        lumps = 1 if same(whole, one, 1) else 2 * same(whole, (low + high) / 2, 1)
+        return cls(lumps, same(whole, one, 0))
 
 
 class Secants(Family):
     """A linear `model` of one lump, less a term in x alone, so that a row costs one product.
 
-    Each class's log density is replaced by the plane through its values at a few points among x.
+    Each class's log density is replaced by the plane through corners of the rows' box.
     """
 
-    def __init__(self, model: Family, x: Array) -> None:
+    def __init__(self, model: Family, *parts: Array) -> None:
         self.model, self.classes = model, model.classes
-        rows = x.reshape(-1, x.shape[-1])[:: 1 + x[..., 0].size // 256]
-        self._center = rows.mean(0)
-        self._steps = np.where(np.ptp(rows, 0) > 0, rows.max(0) - self._center, 1.0)
+        rows = [x.reshape(-1, x.shape[-1]) for x in parts]
+        if not model.discrete.any():  # then a few rows show every feature's range
+            rows = [x[:: 1 + len(x) // 256] for x in rows]
+        self._corner, spans = (f(np.vstack(rows), 0) for f in (np.min, np.ptp))
+        self._steps = np.where(spans > 0, spans, 1.0)
 
     def log_table(self, thetas: Thetas, x: Array) -> Array:
         if self not in thetas.memo:
             moves = np.vstack([0 * self._steps, np.diag(self._steps)])
-            values = self.model.log_table(thetas, self._center + moves).swapaxes(0, 1)
+            values = self.model.log_table(thetas, self._corner + moves).swapaxes(0, 1)
             rise = values[..., 1:] - values[..., :1]
             slopes = np.where(np.isfinite(rise), rise, 0.0) / self._steps
-            thetas.memo[self] = values[..., 0] - slopes @ self._center, slopes
+            thetas.memo[self] = values[..., 0] - slopes @ self._corner, slopes
         levels, slopes = thetas.memo[self]
         table = slopes.reshape(*x.shape[:-2], -1, x.shape[-1]) @ x.mT
         return np.asarray(table.reshape(*levels.shape, -1) + levels[..., None]).swapaxes(0, 1)

@@ -99,8 +99,8 @@ class Control:
             view, rows = belief.extended.views[kind], belief.read(kind, data[kind])
             if lumps := belief.extended.lumps:
                 origin = landscape.origin.take(np.zeros(count, int)) if kind else None
-                rows = lumped(belief.extended.quick(rows.x), origin, rows, lumps)
-                view = belief.extended.views[0]
+                rows = lumped(quick := belief.extended.quick(rows.x), origin, rows, lumps)
+                view = quick if belief.model.discrete.any() else belief.model
             values = view.log_sum(thetas, rows, labeled=True).reshape(count, -1)
             rise = np.nan_to_num(values[:, 1:] - values[:, :1], posinf=0, neginf=0)
             shift += belief.weights[kind] / _STEP * rise

@@ -1,5 +1,6 @@
 """`validate_theorem`: follow each regime of Theorem 1 until the scaled risk settles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -123,7 +124,8 @@ def validate_theorem(
     Parameters
     ----------
     information : FisherInformation, optional
-        Matrices derived by hand, to test in place of the computed ones.
+        Matrices derived by hand, to test in place of the computed ones. Rows that bear the names of
+        the model's parameters may come in any order.
     alpha, gamma : float, optional
         By default γ is 1/2, or larger if K3 would not emerge by m = 10¹¹.
 
@@ -142,22 +144,18 @@ def validate_theorem(
     population = Population(truth, loss)
     simulation = Simulation(population, BayesMixture.of(model, prior), options)
     theory, notes = FirstOrder.of_whitened(population.information, *population.hessian), []
+    disagrees = False
     if information is not None:
-        if not isinstance(information, FisherInformation):
-            raise TypeError("information must be a FisherInformation(joint, marginal)")
-        if len(information.joint) != model.space.size:
-            raise ValueError(
-                f"information is for {len(information.joint)} parameters, but {model!r} has "
-                f"{model.space.size}: {model.space.names}"
-            )
+        information = _in_order(information, model.space.names)
         theory = FirstOrder.of(truth, loss, information)
-        if not np.allclose(
-            np.diag(information.joint), np.diag(population.information.joint), 0.01, 0
-        ):
+        joint, marginal = _differences(information, population.information)
+        if joint:
             notes.append(
-                f"The given I_XY is not the model's in the parameters {list(model.space.names)}. "
-                "The constants of log loss depend on the spectrum alone, so they cannot show that."
+                f"The given I_XY is not the model's: {joint}. The constants of log loss depend on "
+                "the spectrum alone, which other parameters would share, so they cannot show that."
             )
+        elif disagrees := bool(marginal):
+            notes.append(f"The given I_X is not the model's: {marginal}.")
     try:
         beta = 1.0 if isinstance(loss, LogLoss) else lemma_beta(population)
     except ValueError as error:
@@ -196,7 +194,36 @@ def validate_theorem(
         notes.append("The first-order risk is zero: the risk falls faster than any power of n.")
     within = all(r.bound is None or r.theory <= 1.001 * r.bound for r in regimes)
     passed = None if np.isnan(beta) else within and all(r.agrees for r in regimes)
+    passed = False if disagrees else passed
     return Validation(passed, tuple(regimes), simulation.quantity, tuple(notes))
+
+
+def _in_order(given: Any, names: Sequence[str]) -> FisherInformation:
+    """A user's matrices, in the order of the model's parameters if they bear those `names`."""
+    if not isinstance(given, FisherInformation):
+        raise TypeError("information must be a FisherInformation(joint, marginal)")
+    if len(given.joint) != len(names):
+        raise ValueError(
+            f"information is for {len(given.joint)} parameters, but the model has "
+            f"{len(names)}: {names}"
+        )
+    if given.names == tuple(names) or set(given.names) != set(names):
+        return given
+    order = np.ix_(*[list(map(given.names.index, names))] * 2)
+    return FisherInformation(
+        given.joint[order], given.marginal[order], names=names, error=given.error
+    )
+
+
+def _differences(given: FisherInformation, own: FisherInformation) -> list[str]:
+    """For I_XY and for I_X, the entry furthest from the model's, if it is off by over 1%."""
+    scale, found = np.sqrt(np.diag(own.joint)), []
+    for theirs, ours in (given.joint, own.joint), (given.marginal, own.marginal):
+        gaps = np.abs(theirs - ours) / np.outer(scale, scale)
+        i, j = divmod(int(gaps.argmax()), len(gaps))
+        text = f"at {own.names[i]}, {own.names[j]} it has {theirs[i, j]:.4g}, not {ours[i, j]:.4g}"
+        found.append(text if gaps[i, j] > _HIGHER_ORDER + own.error + given.error else "")
+    return found
 
 
 def _follow(simulation: Simulation, rule: tuple[float, float], top: float) -> Array:

@@ -13,7 +13,7 @@ from ..data.containers import Column, Table
 from ..numerics.arrays import Array
 
 _LEVELS = 40  # the commonest of a column's categories, which are told apart
-_CODES = 12  # different numbers in text that can still be codes, as months are
+CODES = 12  # different numbers in text that can still be codes, as months are
 _RUN = 20  # steps in a pattern that chance does not explain
 AS_TEXT = "numbers as text"
 _NUMBER = re.compile(r"[-+(]?[$€£]?\s?[-+]?\.?\d[\d,.' ]*([eE][-+]?\d+)?\s?[%$€£)]?")
@@ -118,7 +118,7 @@ def _judge(name: Any, parts: list[Column], declared: bool) -> tuple[list[str] | 
     if values.dtype != object:
         return None, "an identifier" * _counts_rows(max(filled, key=len))
     numeric = [text for text in counts if _NUMBER.fullmatch(text)]
-    if len(numeric) > max(_CODES, len(counts) / 2) and not declared:
+    if len(numeric) > max(CODES, len(counts) / 2) and not declared:
         digits = all(text.isdigit() for text in counts)
         if digits and _counts_rows(max(filled, key=len).astype(float)):
             return None, "an identifier"

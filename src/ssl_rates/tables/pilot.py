@@ -1,5 +1,6 @@
 """`Pilot`: a table as it comes, read into labeled and unlabeled rows."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -10,7 +11,7 @@ from ..data.containers import Column, Table, read_beside, read_table, repeated_r
 from ..data.labels import Labels, read_labels
 from ..models.family import label_array
 from ..numerics.arrays import Array
-from .columns import Columns
+from .columns import CODES, Columns
 
 Task: TypeAlias = Literal["classification", "regression"] | None
 
@@ -80,7 +81,7 @@ class Pilot:
         return [
             f"Read {len(y):,} labeled and {len(self.unlabeled):,} unlabeled rows.",
             f"Task: {task}.",
-            f"Columns used ({len(used):,}): {_listed(used)}.",
+            f"Columns {'passed on' if as_given else 'used'} ({len(used):,}): {_listed(used)}.",
             *[f"Columns left out: {_listed(left)}."] * bool(left and not as_given),
             *self.notes,
         ]
@@ -101,6 +102,8 @@ def read_pilot(
     table, pool, groups = pulled("groups", groups, table, pool)
     pool = pool.aligned(table.columns, table.width) if len(pool) else pool
     labels = read_labels(y, table, unlabeled)
+    if (numbers := _from_text(labels, task)) and _is_real(numbers, task):
+        labels = numbers
     classes = None if _is_real(labels, task) else label_array(labels.classes(unlabeled))
     values = labels.encode(classes)
     if classes is not None and len(classes) > max(2, len(values) // 2):
@@ -177,6 +180,14 @@ def pulled(name: str, value: Any, x: Table, pool: Table) -> tuple[Table, Table, 
         return replace(table, source=source, columns=[table.columns[j] for j in kept])
 
     return chosen(x, False), chosen(pool, False), replace(chosen(x, True), name=name)
+
+
+def _from_text(labels: Labels, task: Task) -> Labels | None:
+    """Many numbers that came as text, as a CSV reader leaves a column that starts with blanks."""
+    with suppress(ValueError, TypeError):
+        if task == "regression" or len(labels.distinct) > CODES:
+            return replace(labels, distinct=labels.distinct.astype(float))
+    return None
 
 
 def _is_real(labels: Labels, task: Task) -> bool:
