@@ -83,6 +83,16 @@ def test_a_fit_is_the_maximum_of_the_plain_likelihood(name):
     np.testing.assert_allclose(got, want.x, atol=2e-3)
 
 
+def test_a_parameter_that_overshoots_onto_its_bound_comes_back():
+    model = MODELS["counts"][0]
+    x, y = model.sample({"p": 0.4, "a": np.linspace(0.3, 0.8, SIZE)}, 3000, rng=0)
+    x[:, 0] = 0  # so that the first rate belongs on its bound
+    for seed in range(3):
+        fit = sr.MaximumLikelihood(model, unlabeled_weight=1, rng=seed).fit(x[:60], y[:60], x[60:])
+        # One class takes nearly every row, so its rates are about the columns' means.
+        np.testing.assert_allclose(fit.theta_["a"], np.maximum(x.mean(0), 0.1), atol=0.02)
+
+
 def test_counts_in_many_features_at_half_weight_against_the_sandwich():
     model, theta = MODELS["counts"][0], {"p": 0.4, "a": np.linspace(1, 2.5, SIZE)}
     learner = sr.MaximumLikelihood(model, unlabeled_weight=0.5)

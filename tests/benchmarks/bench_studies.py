@@ -1,5 +1,7 @@
 """Ordinary studies at default settings, and two of them beside tuned NumPy scripts."""
 
+from functools import partial
+
 import numpy as np
 from bench_families import tuned_em
 from scipy import special, stats
@@ -55,6 +57,20 @@ def shifted(law):
     return sr.MixtureModel(laws, bounds={"a": (-4, 4), "b": (-4, 4)}), [0, 1.5]
 
 
+def wide(features, n=200, m=1000, law=stats.norm, **options):
+    """The 0-1 risk on a user's mixture with the means ±μ."""
+    bounds = {"mu": (np.full(features, -4), np.full(features, 4))}
+    model = sr.MixtureModel(lambda mu: {-1: (0.5, law(-mu)), 1: (0.5, law(mu))}, bounds=bounds)
+    return risk((model, np.eye(features)[0]), n, m, loss="zero_one", **options)
+
+
+def votes(features):
+    bounds = dict.fromkeys("ab", (np.zeros(features), np.ones(features)))
+    laws = lambda a, b: {0: (0.5, stats.bernoulli(a)), 1: (0.5, stats.bernoulli(b))}  # noqa: E731
+    theta = {"a": np.full(features, 0.35), "b": np.full(features, 0.6)}
+    return sr.MixtureModel(laws, bounds=bounds), theta
+
+
 def assessed(model, theta):
     x, y = model.sample(theta, 1760, rng=0)
     return repr(sr.assess(x[:160], y[:160], x[160:], model=model, rng=0))
@@ -80,14 +96,20 @@ STUDIES = {
     ),
     "Bayes, Laplace classes, (1e5, 1e6)": lambda: risk(shifted(stats.laplace), 10**5, 10**6),
     "EM, 30 features, (300, 3000)": lambda: risk(normal(2, 30), 300, 3000, weight=1),
+    "±μ, 50 features, (1e5, 1e7)": lambda: wide(50, 10**5, 10**7, weight=1),
+    "±μ, 50 features, the default weight": lambda: wide(50, weight="auto"),
+    "±μ, 50 features, Bayes": lambda: wide(50),
+    "±μ, 500 features, (500, 2000)": lambda: wide(500, 500, 2000, weight=1),
+    "±μ, 20 logistic features": lambda: wide(20, law=stats.logistic, weight=1),
+    "A user's 20 Bernoulli features, (200, 1000)": lambda: risk(votes(20), 200, weight=1),
     "`validate_theorem`, normal classes": lambda: sr.validate_theorem(*normal(2, 2), rng=0),
     "`assess(model=)`, 10 classes, 16 features": lambda: assessed(*normal(10, 16, gap=4)),
 }
 
 
-def scripted_em(sets=500, n=100, m=1000, gap=2.5):
+def scripted_em(seed=0, sets=500, n=100, m=1000, gap=2.5):
     """The log risk of EM on two tied normal classes, on raw rows and a Gauss–Hermite test rule."""
-    rng, (z, weight) = np.random.default_rng(0), special.roots_hermitenorm(14)
+    rng, (z, weight) = np.random.default_rng(seed), special.roots_hermitenorm(14)
     y = rng.integers(2, size=(sets, n + m))
     x = rng.normal(size=(sets, n + m, 2))
     x[..., 0] += gap * y
@@ -100,9 +122,9 @@ def scripted_em(sets=500, n=100, m=1000, gap=2.5):
     return regret @ mass / mass.sum()
 
 
-def scripted_mixture(sets=100, n=200, m=1000, features=50):
+def scripted_mixture(seed=0, sets=100, n=200, m=1000, features=50):
     """The 0-1 risk of EM on x ~ N(y μ, I), which is known in closed form for each fit."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=(sets, n + m, features))  # times y, which no step depends on
     x[..., 0] += 1
     total, pool = x[:, :n].sum(1), x[:, n:]
@@ -114,11 +136,14 @@ def scripted_mixture(sets=100, n=200, m=1000, features=50):
 
 
 def beside(work, ours, script):
-    """The script's time is that of one batch, scaled to the replicates that 1% needs."""
-    (seconds, result), (batch, risks) = cpu(ours, 1), cpu(script)
-    theirs = batch * (stats.sem(risks) / risks.mean() / 0.01) ** 2
-    note = f"{result.estimate:.5f} against {risks.mean():.5f} ± {stats.sem(risks):.5f}"
-    return compare(work, seconds, "NumPy", theirs, note)
+    """The script's time is that of one batch, scaled to the replicates that our error needs."""
+    seconds, results = zip(*(cpu(partial(ours, rng=seed), 1) for seed in range(5)), strict=True)
+    error = np.mean([result.standard_error / result.estimate for result in results])
+    batch, risks = cpu(script)[0], np.hstack([script(seed) for seed in range(10)])
+    theirs = batch * 10 * (stats.sem(risks) / risks.mean() / error) ** 2
+    note = f"{results[0].estimate:.5f} against {risks.mean():.5f} ± {stats.sem(risks):.5f}"
+    note += f"; for 1% the script takes {theirs * (error / 0.01) ** 2:.2g} s"
+    return compare(f"{work}, to {error:.2%}", np.median(seconds), "NumPy", theirs, note)
 
 
 class Mean:
@@ -132,18 +157,11 @@ class Mean:
 def run():
     for name, study in STUDIES.items():
         yield compare(name, cpu(study, 1)[0])
-    yield beside("EM, normal classes", STUDIES["EM, normal classes"], scripted_em)
-
-    def laws(mu):
-        return {-1: (0.5, stats.norm(-mu)), 1: (0.5, stats.norm(mu))}
-
-    wide = sr.MixtureModel(laws, bounds={"mu": (np.full(50, -4), np.full(50, 4))}), np.eye(50)[0]
+    yield beside("EM, normal classes", partial(risk, normal(2, 2), weight=1), scripted_em)
     work = "Maximum likelihood, a user's 50 features, (200, 1000)"
-    yield beside(work, lambda: risk(wide, 200, weight=1, loss="zero_one"), scripted_mixture)
-    options = {"loss": "zero_one", "learner": Mean(), "replicates": 300}
-    yield compare(
-        "300 fits of an outside learner there", cpu(lambda: risk(wide, 200, **options), 1)[0]
-    )
+    yield beside(work, lambda rng: wide(50, weight=1, rng=rng), scripted_mixture)
+    options = {"learner": Mean(), "replicates": 300}
+    yield compare("300 fits of an outside learner there", cpu(lambda: wide(50, **options), 1)[0])
 
     crowd, pair = sr.NoisyLabels([[0.9, 0.1], [0.2, 0.8]]), normal(2, 1)
     wrong = sr.GaussianMixture(2, 1, "diag"), pair[1] | {"covariances": [1, 2.25]}

@@ -16,6 +16,7 @@ _NO_ROWS = (
     "there are no rows to fit: give labeled rows, or unlabeled ones and an unlabeled_weight "
     "above 0; BayesMixture can predict from its prior alone"
 )
+_AT_BOUND = 8.0  # in u
 _CLOSE = 0.01  # deviations an axis. The move that is this short is still made, and leaves far less.
 
 
@@ -46,16 +47,25 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
     else:
         each = [replace(find_modes(f.one(k), rng)[:1], sets=every[[k]]) for k in range(f.count)]
         peaks = polish(f, sum(each[1:], each[0]))
+        # A stride can overshoot toward a bound, where the map from u is too flat to lead back.
+        far = (np.abs(peaks.center) > _AT_BOUND) & ~f.space.unbounded
+        inside, some = np.where(far, 2 * np.sign(peaks.center), peaks.center), far.any(1)
+        again = polish(f, climb(f, Peaks.at(f, inside[some], None, every[some]), shaped=False))
+        peaks = _highest(peaks + again[again.height > peaks.height[some] + 1e-6])
         # Without whole Hessians a long climb can shrink its frame, and then stop short.
         fresh = polish(f, replace(peaks, root=np.eye(f.space.size) * peaks.deviations[:, None]))
         peaks = replace(fresh, converged=fresh.converged | peaks.converged)
-    sets, first = np.unique(peaks.sets, return_index=True)
-    u, converged = np.zeros((f.count, f.space.size)), every < 0
-    u[sets], converged[sets] = peaks.center[first], peaks.converged[first]
-    lost = np.setdiff1d(every, sets).tolist()
+    peaks, u, converged = _highest(peaks), np.zeros((f.count, f.space.size)), every < 0
+    u[peaks.sets], converged[peaks.sets] = peaks.center, peaks.converged
+    lost = np.setdiff1d(every, peaks.sets).tolist()
     return Fits(
         _onto_bounds(whole, u), converged, dict.fromkeys(lost, "the data has no likelihood")
     )
+
+
+def _highest(peaks: Peaks) -> Peaks:
+    peaks = peaks[np.lexsort((-peaks.height, peaks.sets))]
+    return peaks[np.unique(peaks.sets, return_index=True)[1]]
 
 
 def _onto_bounds(f: Objective, u: Array) -> Thetas:
@@ -68,7 +78,7 @@ def _onto_bounds(f: Objective, u: Array) -> Thetas:
         if isinstance(kind, Interval) and kind.finite_ends and not kind.shape:
             own = u[:, f.space.slices[name].start]
             bound = np.where(own > 0, kind.high, kind.low)
-            if (near := (np.abs(own) > 8) & np.isfinite(bound)).any():
+            if (near := (np.abs(own) > _AT_BOUND) & np.isfinite(bound)).any():
                 edge = Thetas(thetas | {name: np.where(near, bound, thetas[name])})
                 there, here = (f.extended.log_likelihood(t, f.data) for t in (edge, thetas))
                 kept = np.where((here - 1e-9 <= there) & (there < np.inf), edge[name], thetas[name])

@@ -161,6 +161,7 @@ _FORMULAS: dict[str, Any] = {
     "bernoulli": lambda z, p: np.where(z == 1, np.log(p), np.where(z == 0, np.log1p(-p), -np.inf)),
     "cauchy": lambda z: _student(z, np.ones(1)),
     "laplace": lambda z: np.log(0.5) - np.abs(z),
+    "logistic": lambda z: -np.abs(z) - 2 * np.log1p(np.exp(-np.abs(z))),
     "lognorm": _lognormal,
     "t": _student,
 }
