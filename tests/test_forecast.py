@@ -196,7 +196,7 @@ def test_a_target_that_may_be_under_the_floor_is_no_reliable_plan(target, reliab
     report = Assessment(None, PilotCurve(50, 0, lambda n, m: 0.3 + 5 / n, curves), "log")
     plan = report.plan(label_cost=1, target_loss=target)
     assert plan.reliable is reliable
-    low = 5 / (target - 0.2715)  # at the least floor of the 95% interval
+    low = np.ceil(5 / (target - 0.2715))  # at the least floor of the 95% interval
     assert f"(95% interval {low:.0f} to {'159' if reliable else 'no limit'})" in plan.notes[1]
 
 

@@ -119,7 +119,7 @@ def _worth(losses: Losses, n: Array, m: Array) -> Array:
 
 def _labels_for(level: float, losses: Losses, n: Array, m: Array) -> Array:
     labels = _bisected(losses, level, n, m)
-    return np.where(labels < 1e6 * n, labels, np.inf)
+    return np.where(labels < 1e6 * n, np.ceil(labels), np.inf)
 
 
 def _bisected(losses: Losses, level: Any, n: Array, m: Array) -> Array:

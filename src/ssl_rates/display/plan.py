@@ -19,9 +19,9 @@ def plot_labels(
 ) -> "Axes":
     """Draw the `risk` after buying n labels, and the `chosen` point on it."""
     ax = axes(ax)
-    ax.plot(n, risk, lw=1.6, label="forecast")
+    shown = ~(risk > 5 * chosen[1]) | (chosen[1] <= 0)  # the first few labels are far worse
+    ax.plot(n[shown], risk[shown], lw=1.6, label="forecast")
     ax.plot(*chosen, "o", color="k", label=f"plan: n = {chosen[0]:,}, risk {chosen[1]:.3g}")
-    ax.set_ylim(top=min(ax.get_ylim()[1], 5 * chosen[1] or np.inf))  # few labels can be far worse
     ax.set(
         xlim=(0, n[-1]), xlabel="Labeled examples to buy, n", ylabel="Risk", title=literal(title)
     )

@@ -104,8 +104,10 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
     values, lines = _principal(spread + belief.bayes * inverse)
 
     def drift(step: float) -> Array:
-        bends = (_bends(likelihood, t * aside, lines, step) for t in (step, -step))
-        total = values @ np.subtract(*bends) / (4 * step)
+        def bends(t: float) -> Array:
+            return np.asarray(_diagonal(lambda z: likelihood(t * aside + z @ lines), size, step)[1])
+
+        total = values @ (bends(step) - bends(-step)) / (4 * step)
         for k, mass in masses.items():
             ahead, behind = (scores(k, step * axes, t * axes @ aside) for t in (step, -step))
             pull = mass @ np.vecdot(ahead - behind, centered[k] @ inverse)
@@ -241,9 +243,3 @@ def _principal(matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, and the eigenvectors as rows."""
     values, vectors = np.linalg.eigh(matrix)
     return values, vectors.T
-
-
-def _bends(function: Callable[[Array], Array], at: Array, lines: Array, step: float) -> Array:
-    """The second derivative `at` a point along each of the `lines`."""
-    values = function(at + step * np.vstack([0 * lines[0], lines, -lines]))
-    return np.asarray((values[1:].reshape(2, -1).sum(0) - 2 * values[0]) / step**2)
