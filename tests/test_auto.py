@@ -104,8 +104,17 @@ def counted(m, count, n=200):
 
 @pytest.mark.slow
 def test_false_alarms_die_out_as_the_unlabeled_rows_grow():
-    alarms = [np.mean(auto(*counted(m, 200))[0] < 1) for m in (400, 10**5, 10**12)]
-    assert alarms[0] > 0.02 > alarms[1] >= alarms[2] == 0
+    alarms = [np.mean(auto(*counted(m, 800))[0] < 1) for m in (400, 10**5, 10**12)]
+    assert alarms[0] > 0.005 > alarms[1] >= alarms[2] == 0
+
+
+def test_a_simulation_allows_for_the_false_alarms_that_it_cannot_meet():
+    """60,000 training sets at m = 10⁵ put the risk 7% ± 4% over that at full weight."""
+    model, theta = sr.GaussianMixture(2, 1), {"weights": [0.5, 0.5], "means": [0, 2.5]}
+    learner = sr.MaximumLikelihood(model)
+    risk = sr.excess_risk(model, theta | {"covariances": 1}, 100, 10**5, learner=learner, rng=0)
+    assert risk.confidence_interval().high > 1.07 * risk.asymptotic
+    assert "false alarms" in risk.notes[0]
 
 
 @pytest.mark.parametrize("m", [10**6, 10**12])

@@ -8,13 +8,14 @@ mean of the two densities, so nodes are drawn from an approximation of it too: a
 from collections.abc import Callable
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from ..models.family import Family, Nodes
 from ..models.space import Thetas
-from ..numerics.arrays import Array, blocks, log_sum_exp
+from ..numerics.arrays import Array, blocks, inverse_root, log_sum_exp
 from ..numerics.quadrature import sobol
 
 _MAX_BRIDGES = 64
@@ -96,6 +97,37 @@ class Cloud:
         return total
 
 
+class NormalCloud(NamedTuple):
+    """The normal law of x = center + t @ frame, for a standard t. `whiten` undoes the frame."""
+
+    center: Array
+    frame: Array
+    whiten: Array
+
+    @classmethod
+    def of(cls, log_f: Callable[[Array], Array], x: Array, bend: Array) -> "NormalCloud | None":
+        """The law whose log density is `log_f` but for a constant, at rows x and far past them."""
+        if bend.shape != (x.shape[1],) * 2 or not np.isfinite(whiten := inverse_root(bend)).all():
+            return None
+        near, frame, whiten = np.median(x, 0), whiten, bend @ whiten.T
+        slope = np.subtract(*np.split(log_f(near + np.vstack([frame, -frame])), 2)) / 2
+        cloud = cls(near + slope @ frame, frame, whiten)
+        x = near + (x - near) * np.geomspace(1, 100, len(x))[:, None]
+        gap = log_f(x) - (own := cloud.log_density(x))
+        return cloud if (np.abs(gap - gap[0]) < 1e-6 * (1 + np.abs(own - own[0]))).all() else None
+
+    def place(self, uniform: Array) -> tuple[Array, Array]:
+        t = ndtri(uniform.clip(1e-16, 1 - 1e-16))
+        return self.center + t @ self.frame, self._log_density(t)
+
+    def log_density(self, x: Array) -> Array:
+        return self._log_density((x - self.center) @ self.whiten)
+
+    def _log_density(self, t: Array) -> Array:
+        log_volume = np.log(np.diag(self.frame) * np.sqrt(2 * np.pi)).sum()  # it is triangular
+        return np.asarray(-np.vecdot(t, t) / 2 - log_volume)
+
+
 def _tabulate(points: Array, log_f: Array, whole: bool) -> tuple[Array, Array, Array]:
     """A histogram through the values: its edges, their cumulative mass, and its log heights."""
     log_f = np.where(np.isfinite(log_f), log_f, -1e300)
@@ -165,18 +197,19 @@ class Clouds:
     def bends(self) -> Array:
         return np.array([self._bend(k) for k in range(self.count)])
 
-    def _cloud(self, classes: list[int], powers: Array) -> Cloud:
+    def _cloud(self, classes: list[int], powers: Array) -> Cloud | NormalCloud:
         """The cloud of a weighted geometric mean of some classes."""
 
         def log_f(x: Array) -> Array:
             return np.asarray(powers @ [self.log_joint(k, x) for k in classes])
 
         bend = np.tensordot(powers, self.bends[classes], 1)
-        scale = self.scales[classes].min(0)
-        return Cloud(log_f, self.centers[classes], scale, bend, self.model.discrete)
+        return NormalCloud.of(log_f, self._groups[classes[0]][:128], bend) or Cloud(
+            log_f, self.centers[classes], self.scales[classes].min(0), bend, self.model.discrete
+        )
 
     @cached_property
-    def of_classes(self) -> list[Cloud]:
+    def of_classes(self) -> list[Cloud | NormalCloud]:
         return [self._cloud([k], np.ones(1)) for k in range(self.count)]
 
     def _log_ratio(self, k: int, x: Array) -> Array:
@@ -187,7 +220,8 @@ class Clouds:
 
     def _by_class(self, uniform: Array) -> Nodes:
         each = uniform.reshape(self.count, -1, uniform.shape[1])
-        x, log_q = zip(*map(Cloud.place, self.of_classes, each), strict=True)
+        pairs = zip(self.of_classes, each, strict=True)
+        x, log_q = zip(*(cloud.place(own) for cloud, own in pairs), strict=True)
         log_mass = np.fmax(
             np.subtract(list(map(self.log_joint, range(self.count), x)), log_q), -np.inf
         )
@@ -224,7 +258,7 @@ class Clouds:
         return float(unit * above / below), float(error if min(above, below) > 0.05 else np.inf)
 
     @cached_property
-    def bridges(self) -> list[tuple[Cloud, float]]:
+    def bridges(self) -> list[tuple[Cloud | NormalCloud, float]]:
         """Bridges between the nearest classes with their shares, if doubt is rare among draws."""
         if self.count == 1:
             return []
@@ -238,7 +272,7 @@ class Clouds:
         total = sum(mass for _, mass in found)
         return [(cloud, mass / total) for cloud, mass in found if mass > 1e-4 * total]
 
-    def _bridge(self, pair: list[int]) -> tuple[Cloud, float]:
+    def _bridge(self, pair: list[int]) -> tuple[Cloud | NormalCloud, float]:
         """The mean of least mass, which is Chernoff's and straddles the boundary; and that mass."""
         cloud, powers = self._cloud(pair, np.full(2, 0.5)), np.linspace([0.2, 0.8], [0.8, 0.2], 7)
         x, log_q = cloud.place(sobol(self.x.shape[1], 256, np.random.default_rng(0)))

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
+from scipy.special import softmax
 
 from ..models.discriminant import Discriminant, overlap
 from ..models.family import Family, Nodes
@@ -14,7 +15,7 @@ from ..models.real_labels import FINEST
 from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, blocks, log_sum_exp
 from ..numerics.quadrature import MAX_GRID_DIMENSION
-from .clouds import Clouds
+from .clouds import Clouds, NormalCloud
 from .memory import digest, recall
 from .nodes import grid_knee, grid_nodes, lattice_nodes, line_nodes
 from .scores import NumericalScores
@@ -104,36 +105,23 @@ class Truth:
         """The classes in a few coordinates, if they are normal with linear log odds at any θ."""
         model = self.model
         # With few features a grid is as good.
-        if model.trusted or model.discrete.any() or model.n_features <= MAX_GRID_DIMENSION:
+        if model.trusted or not model.classes or model.n_features <= MAX_GRID_DIMENSION:
             return model.discriminant(self.theta)
-        if not (found := self.shared("normal classes", self._normal_classes)):
+        clouds = [cloud for cloud in self.clouds.of_classes if isinstance(cloud, NormalCloud)]
+        if len(clouds) < self.clouds.count or not Form.of(model).linear:
             return None
-        weights, means, back = found
-        center, means = self.clouds.centers[0] + means[0] @ back, means - means[0]
+        (center, frame, whiten), centers = clouds[0], np.array([c.center for c in clouds])
+        if any(np.abs(c.frame @ whiten - np.eye(len(frame))).max() > 1e-6 for c in clouds):
+            return None
+        peaks = np.diag(model.log_table(self.thetas, centers)[:, 0])
 
         def place(z: Array) -> Array:
-            return np.asarray(center + z @ back)
+            return np.asarray(center + z @ frame)
 
-        return Discriminant(
-            weights, means, lambda z, k: self.scores(place(z), np.full(len(z), k)), place
-        )
+        def scores(z: Array, k: int) -> Array:
+            return self.scores(place(z), np.full(len(z), k))
 
-    def _normal_classes(self) -> tuple[Array, Array, Array] | None:
-        """Weights, means and frame, if the log density at the draws is that of tied normals."""
-        if not Form.of(self.model).linear:
-            return None
-        x, center, bend = self.pilot[0][:2048], self.clouds.centers[0], self.clouds.bends[0]
-        if not (np.diag(bend) > 0).all() or not np.isfinite(bend).all():
-            return None
-        scale = np.sqrt(np.diag(bend))
-        values, vectors = np.linalg.eigh(bend / np.outer(scale, scale))
-        z = (x - center) @ (root := scale[:, None] * vectors * np.sqrt(np.abs(values)))
-        rest = self.model.log_table(self.thetas, x)[:, 0] + np.square(z).sum(1) / 2
-        fit = np.linalg.lstsq(terms := np.column_stack([np.ones(len(z)), z]), rest.T)[0]
-        if not (values[0] > 0 and np.abs(terms @ fit - rest.T).max() < 1e-6):
-            return None
-        log_weights = fit[0] + np.square(fit[1:]).sum(0) / 2
-        return np.exp(log_weights - log_sum_exp(log_weights)), fit[1:].T, np.linalg.inv(root)
+        return Discriminant(softmax(peaks), (centers - center) @ whiten, scores, place)
 
     @cached_property
     def label_error(self) -> float:
