@@ -1,5 +1,7 @@
 """Classes far apart, hundreds of parameters, and boundaries that are easy to miss."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
@@ -116,17 +118,28 @@ def test_the_loss_hessian_gives_the_risk():
     assert sr.asymptotic_risk(model, theta, 10, 70, loss="squared") == pytest.approx(want)
 
 
-@pytest.mark.parametrize("features", [2, pytest.param(4, marks=pytest.mark.slow)])
-def test_a_class_that_wins_only_on_a_small_island(features):
-    # Class 1 leads within a ball of radius r = 0.1, an eighth of the distance between stops.
-    bend, r = 1 / 0.5**2 - 1, 0.1
+def island(features, r):
+    """Class 1 leads only within a ball of radius r. The Hessian, and its exact value."""
+    bend = 1 / 0.5**2 - 1
     p = special.expit(features * np.log(0.5) + bend * r**2 / 2)
     laws = [stats.norm(np.zeros(features), scale) for scale in (1, 0.5)]
     model = sr.MixtureModel(lambda p: {0: (1 - p, laws[0]), 1: (p, laws[1])}, bounds={"p": (0, 1)})
     want = (1 - p) * stats.chi.pdf(r, features) / (bend * r) / (p * (1 - p)) ** 2
-    with pytest.warns(sr.AccuracyWarning) if features > 2 else np.errstate():
-        got = sr.loss_hessian(model, p, loss="zero_one").item()
-    assert got == pytest.approx(want, rel=0.02 if features == 2 else 0.2)
+    return sr.loss_hessian(model, p, loss="zero_one").item(), want
+
+
+def test_a_class_that_wins_only_on_a_small_island():
+    got, want = island(2, 0.1)  # an eighth of the distance between stops
+    assert got == pytest.approx(want, rel=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("r", "most"), [(0.1, 0.8), (0.2, 0.2)])
+def test_an_island_that_few_random_lines_meet_is_within_the_error_that_is_warned_of(r, most):
+    with pytest.warns(sr.AccuracyWarning) as caught:
+        got, want = island(4, r)
+    error = int(re.search(r"(\d+)%", str(caught[0].message))[1]) / 100  # four standard errors
+    assert abs(got / want - 1) < error < most
 
 
 def test_a_boundary_that_runs_into_the_end_of_the_range():

@@ -83,7 +83,9 @@ class ExtendedModel:
 
     def quick(self, *parts: Array) -> Family:
         """The model up to a term in x alone, in the form that is cheapest for rows like these."""
-        return Secants(self.model, *parts) if self.form == (1, True) else self.model
+        # Planes cost a row for each feature. Lumps of discrete rows have no other density.
+        pays = parts[-1].shape[-2] > self.model.n_features or self.model.discrete.any()
+        return Secants(self.model, *parts) if self.form == (1, True) and pays else self.model
 
     def base(self, thetas: Thetas) -> Thetas:
         """The model's own parameters. Every view gets the same object, and so shares its memo."""

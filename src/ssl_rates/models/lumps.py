@@ -48,18 +48,16 @@ class Form(NamedTuple):
         def same(first: Array, second: Array, axis: int) -> bool:
             noise = 1e-11 * np.abs(table).reshape(-1, first.shape[2]).max(0)
             impossible = np.isneginf(first).all((0, 1)) & model.discrete.any()
-            return bool(
-                (np.abs(np.diff(first - second, axis=axis)) < noise)[..., ~impossible].all()
-            )
+            close = np.abs(np.diff(first - second, axis=axis)) < noise
+            return bool((close | impossible).all())
 
         if model.discrete.any():  # a mean has no mass, so only planes can stand in
             planes = Secants(model, drawn).log_table(thetas, rows)
             linear = same(table, planes, 0)
             return cls(int(linear and same(table, planes, 1)), linear)
         mean, spread, whole = x.mean(0), x.std(0), np.mean(np.split(table, 3, 2), 0)
-        one, low, high = np.split(
-            model.log_table(thetas, np.r_[mean, mean - spread, mean + spread]), 3, 2
-        )
+        places = np.r_[mean, mean - spread, mean + spread]
+        one, low, high = np.split(model.log_table(thetas, places), 3, 2)
         lumps = 1 if same(whole, one, 1) else 2 * same(whole, (low + high) / 2, 1)
         return cls(lumps, same(whole, one, 0))
 

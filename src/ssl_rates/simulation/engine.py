@@ -13,7 +13,7 @@ from ..models.rows import Rows
 from ..numerics.arrays import Array
 from ..numerics.modes import Peaks, climb
 from .fits import Batched, Fitter
-from .landscape import SEEN_ALARMS, Landscape
+from .landscape import Landscape
 from .outside import Outside
 from .pool import PointPool
 from .replicates import Message, Replicates
@@ -23,6 +23,7 @@ from .shared_nodes import SharedNodes
 from .sources import Source
 
 _MAX_STEERED = 16  # parameters, past which scores would cost an outside learner more than its fit
+_MAX_LEAST = 6400  # training sets to spend on meeting false alarms, if twenty would be met
 _MAX_NUMBERS = 2**22  # in the rows of one batch
 
 
@@ -103,8 +104,8 @@ class Engine:
             self.pilot, self.least = 64, 256
         elif wide and min((control.rank for control in controls), default=1) > 128:
             self.least = 32  # the skew of such a χ² is under 1/4, for which Student's t will do
-        if any(fitter.landscape.alarms >= SEEN_ALARMS for fitter in self.fitters) and ours:
-            self.least = max(512, int(10 / min(one.alarms or 1.0 for one in distinct)))
+        if ours and (alarms := max(one.alarms for one in distinct)) > 20 / _MAX_LEAST:
+            self.least = int(np.clip(0.35 / rtol / alarms, 512, _MAX_LEAST))  # see `entries`
         self.negligible = max(1e-12 * first.scale, 1e-26) if first.test else 1e-6  # as good as zero
         # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
         solved = 1e-8 if first.test and population.by_lines else 1e-13

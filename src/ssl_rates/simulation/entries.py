@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .estimate import Means
-from .landscape import SEEN_ALARMS
 from .replicates import RARE
 
 
@@ -79,10 +78,13 @@ def _entry(result: Means, learner: int, rtol: float | None, direct: bool) -> Ent
         remark = "first order gives 0, since a small error in theta changes no decision"
     elif not rtol and error > 0.2 * abs(mean) > negligible:
         remark = "so few replicates give only a rough estimate, and a rough error"
-    # The rarer the alarms, the more each costs, so their part in the risk stays at some 5%.
-    if 0 < landscape.alarms < SEEN_ALARMS and landscape.alarms * count < 10:
-        error, numerical = (np.hypot(part, 0.04 * mean) for part in (error, numerical))
-        remark = "the error allows 4% for false alarms of unlabeled_weight='auto', too rare to meet"
+    if landscape.alarms:
+        # The rarer they are, the more each costs, so their part in the risk stays at some 5%. A
+        # run that met few shows too little spread: allow for one more, of the costliest sort.
+        share = min(0.25 / (landscape.alarms * count), 0.04)
+        error, numerical = (np.hypot(part, share * mean) for part in (error, numerical))
+        if share > 0.01 or error > allowed:
+            remark = f"the error allows {share:.1%} for rare false alarms of the 'auto' weight"
     return Entry(mean, error, numerical, count, sum(failed.values()), chance, problem, remark)
 
 

@@ -34,8 +34,6 @@ from ..theory.expansion import Expansion, floor_level, plug_in_risk
 from ..theory.first_order import Curve
 from ..theory.wrong_model import WrongModel
 
-SEEN_ALARMS = 1 / 320
-"""False alarms that are rarer than this would take too many training sets to meet ten."""
 _POWERS = np.linspace(0.05, 0.95, 19)
 _MILLIONTH = -14.0  # the log of a share of the risk that no simulation could show
 
