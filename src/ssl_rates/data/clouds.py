@@ -107,9 +107,9 @@ class NormalCloud(NamedTuple):
     @classmethod
     def of(cls, log_f: Callable[[Array], Array], x: Array, bend: Array) -> "NormalCloud | None":
         """The law whose log density is `log_f` but for a constant, at rows x and far past them."""
-        if bend.shape != (x.shape[1],) * 2 or not np.isfinite(whiten := inverse_root(bend)).all():
+        if bend.shape != (x.shape[1],) * 2 or not np.isfinite(frame := inverse_root(bend)).all():
             return None
-        near, frame, whiten = np.median(x, 0), whiten, bend @ whiten.T
+        near, whiten = np.median(x, 0), bend @ frame.T
         slope = np.subtract(*np.split(log_f(near + np.vstack([frame, -frame])), 2)) / 2
         cloud = cls(near + slope @ frame, frame, whiten)
         x = near + (x - near) * np.geomspace(1, 100, len(x))[:, None]
@@ -222,9 +222,8 @@ class Clouds:
         each = uniform.reshape(self.count, -1, uniform.shape[1])
         pairs = zip(self.of_classes, each, strict=True)
         x, log_q = zip(*(cloud.place(own) for cloud, own in pairs), strict=True)
-        log_mass = np.fmax(
-            np.subtract(list(map(self.log_joint, range(self.count), x)), log_q), -np.inf
-        )
+        log_p = [self.log_joint(k, rows) for k, rows in enumerate(x)]
+        log_mass = np.fmax(np.subtract(log_p, log_q), -np.inf)
         return Nodes(np.vstack(x), np.exp(log_mass).ravel() / each.shape[1], exact=False)
 
     @cached_property

@@ -185,8 +185,9 @@ class Pilots:
         """With `folds`: the fits at both ends are made again without each."""
         held = self.labeled.take(self._owner)
         held = replace(held, counts=_deal(self.model, self.labeled, rng))
-        alone = _alone(self.fit, *self._kept(held), self.alone.thetas.take(self._owner))[1]
-        ends = [alone, self.fit(*self._kept(held), self.full.thetas.take(self._owner))]
+        kept, pool = self._kept(held)
+        alone = _alone(self.fit, kept, pool, self.alone.thetas.take(self._owner))[1]
+        ends = [alone, self.fit(kept, pool, self.full.thetas.take(self._owner))]
         optimism = self._scored([self.alone, self.full], ends, held)[1]
         return replace(self, folds=Folds(held, ends, optimism[0] - optimism[1]))
 
@@ -219,11 +220,8 @@ class Pilots:
             self.fit(*self._kept(held, weight), whole.thetas.take(self._owner))
             for weight, whole in zip(between, fits, strict=True)
         ]
-        fits, refits, p_values = (
-            [self.alone, *fits, self.full],
-            [first, *refits, last],
-            self.p_values,
-        )
+        fits, refits = [self.alone, *fits, self.full], [first, *refits, last]
+        p_values = self.p_values
         change, optimism = self._scored(fits, refits, held)
         if_wrong = change + optimism - optimism[0]
 
