@@ -203,6 +203,17 @@ def test_sizes_broadcast_and_each_has_its_own_stream():
     assert legend == ["n = 20", "n = 40", "first-order theory"]
 
 
+@pytest.mark.parametrize("m", [[0, 10**3, 10**9], [0, 500, 5000], [0, 10**9]])
+def test_a_size_of_zero_puts_no_kink_in_the_plot(m):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    ax = sr.excess_risk(CC, 0.5, 100, m, rng=0).plot(figure.subplots())
+    figure.draw_without_rendering()
+    theory = max((line.get_xydata() for line in ax.lines), key=len)
+    assert theory[[0, -1], 0].tolist() == [0, m[-1]]
+    across, up = np.diff(ax.transData.transform(theory), axis=0).T
+    assert np.abs(np.diff(np.degrees(np.arctan2(up, across)))).max() < 8
+
+
 def test_rtol_is_met_or_the_result_says_so():
     result = sr.excess_risk(CC, 0.2, 6, 5, rtol=0.002, rng=0)
     assert 0.001 < result.standard_error / result.estimate <= 0.002

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..numerics.arrays import Array
-from .axes import axes, literal
+from .axes import axes, literal, scale_from_zero
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ def plot_assessment(
         ax.fill_between(rows, *forecast[1:], color=line.get_color(), alpha=0.2, linewidth=0)
     label = "held-out labels, ± 2 standard errors"
     ax.errorbar(tried[1:], change[1:], 2 * error[1:], fmt="o", color="C1", capsize=3, label=label)
-    ax.set_xscale("symlog", linthresh=10.0 ** (len(str(n)) - 2), linscale=0.4)
+    scale_from_zero(ax, n / 10, rows[-1])
     ax.set_xlim(0, rows[-1])
     ax.set_xlabel("unlabeled rows × their weight")
     ax.set_ylabel(f"change in {literal(loss)} loss")

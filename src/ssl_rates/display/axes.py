@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..numerics.extras import require
 
 if TYPE_CHECKING:
@@ -17,6 +19,15 @@ def axes(ax: "Axes | None") -> "Axes":
         assert ax is not None
         ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def scale_from_zero(ax: "Axes", least: float, most: float) -> None:
+    """Make the x-axis logarithmic from `least` to `most`, and bend it smoothly to take in 0."""
+    first = 10 ** np.floor(np.log10(least))
+    decades = np.log10(most / first)
+    ax.set_xscale("asinh", linear_width=first / 5)  # which puts 0 one decade before the first
+    ax.set_xticks([0, *first * 10 ** np.arange(0, decades + 1e-9, 1 + decades // 8)])
+    ax.set_xticks([], minor=True)
 
 
 def literal(text: object) -> str:

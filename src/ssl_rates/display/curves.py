@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..numerics.arrays import Array
-from .axes import axes, literal
+from .axes import axes, literal, scale_from_zero
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,12 +86,9 @@ def learning_curves(
         if sizes.max() < 100 * sizes.min():  # too short a range for powers of ten alone
             ticks = np.unique(sizes)[:: 1 + distinct[along] // 9]
             ax.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-    elif sizes.max() > 0:  # a linear stretch makes room for zero
-        first = 10 ** np.floor(np.log10(sizes[sizes > 0].min()))
-        decades = np.log10(sizes.max() / first)
-        ax.set_xscale("symlog", linthresh=first, linscale=max(1, decades / 5))
-        ax.set_xticks([0, *first * 10 ** np.arange(0, decades + 1e-9, 1 + decades // 8)])
-        ax.set_xlim(-0.3 * first, 2 * sizes.max())
+    elif sizes.max() > 0:  # the curve begins to fall where this size nears the others
+        every = np.array([column[name] for name in kinds])
+        scale_from_zero(ax, every[every > 0].min(), sizes.max())
     ax.set_xticks([], minor=True)
     if title != "Redundancy" and (column["estimate"] > 0).any():
         ax.set_yscale("log")
@@ -107,13 +104,12 @@ def _finite(values: Array) -> Array:
 
 
 def _between(sizes: Array) -> Array:
-    """The sizes with points filled in between: evenly in the logarithm, or evenly next to 0.
+    """The sizes with points filled in between, evenly in log(size), or next to 0 in log(1 + size).
 
     They stay few enough for a wrong model's theory to be exact at each, since it can jump.
     """
     count = max(1, 63 // max(1, len(sizes) - 1))
     low, high, share = sizes[:-1, None], sizes[1:, None], np.arange(count) / count
-    steps = np.where(
-        low * 1.0 * high > 0, low ** (1 - share) * high**share, low + (high - low) * share
-    )
+    shift = (low == 0) | (high == 0)
+    steps = (low + shift) ** (1 - share) * (high + shift) ** share - shift
     return np.asarray(np.r_[steps.ravel(), sizes[-1]])
