@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.datasets import load_wine
 
 import ssl_rates as sr
 
@@ -172,6 +173,24 @@ def test_the_result_shows_itself(wrong, capsys):
     plt.close("all")
     sr.assess(X[:20], Y[:20], X[20:60], model=MODEL, rng=0, progress=True)
     assert "assess" in capsys.readouterr().err
+
+
+def test_a_verdict_that_the_held_out_loss_belies_is_explained_in_words_and_in_the_plot(wrong):
+    def texts(report):
+        (caption,) = report.plot().texts
+        plt.close("all")
+        return [" ".join(text.split()) for text in (repr(report), caption.get_text())]
+
+    x, y = load_wine(return_X_y=True)
+    labeled, rest = np.split(np.random.default_rng(2).permutation(len(y)), [60])
+    wine = sr.assess(x[labeled], y[labeled], x[rest], model=sr.GaussianMixture(3, 13), rng=0)
+    assert wine.verdict == wrong.verdict == "hurts"
+    assert wine.to_dict()["change"][-1] < 0 < wrong.to_dict()["change"][-1]
+    for text in texts(wine):
+        assert f"{wine.reason} The held-out loss falls all the same" in text
+    for text in texts(wrong):
+        assert wrong.reason in text
+        assert "all the same" not in text
 
 
 @pytest.mark.parametrize(

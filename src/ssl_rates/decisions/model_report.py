@@ -165,6 +165,7 @@ class ModelAssessment(Prose):
             baseline=self.baseline,
             loss=self.loss.name,
             title=f"{self._title()} ({n:,} labels)",
+            caption=" ".join(self._grounds()),
             ax=ax,
         )
 
@@ -177,10 +178,21 @@ class ModelAssessment(Prose):
     def _title(self) -> str:
         return f"Unlabeled data at full weight: {self.verdict}"
 
+    def _grounds(self) -> list[str]:
+        """The reason, and why it stands if the held-out loss moves the other way."""
+        change = self.to_dict()["change"][-1]
+        against = {"helps": change > 0, "hurts": change < 0}.get(self.verdict, False)
+        remark = (
+            f"The held-out loss {'falls' if change < 0 else 'rises'} all the same. It is that of "
+            "fits to fewer labels, and a few rows can decide it; the verdict rests on the tests, "
+            "and on the log loss with such rows capped."
+        )
+        return [self.reason, remark] if against else [self.reason]
+
     def _notes(self) -> list[str]:
         tests = ", ".join(f"{name} {p:.2g}" for name, p in self.p_values.items())
         notes = [
-            self.reason,
+            *self._grounds(),
             f"p-values: {tests}.",
             f"Pilot: {self.n:,} labeled and {self.m:,} unlabeled rows, {self.loss.name} loss.",
         ]

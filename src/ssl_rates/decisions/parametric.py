@@ -94,12 +94,6 @@ def assess_model(
     verdict, reason, passed = _judge(pilots, p_values, harm)
     if verdict == "helps" and rate > _USELESS:
         verdict, reason = "undecided", "Under this model, unlabeled rows say nothing of the label."
-    held_out = _held_out(pilots, evidence, hidden, loss)
-    if verdict == "hurts" and held_out.change[-1] < 0:
-        remarks.append(
-            "The table's held-out loss falls all the same. It is that of fits to fewer labels, and "
-            "a few rows can decide it; the verdict is on the log loss, with such rows capped."
-        )
     return ModelAssessment(
         verdict=verdict,
         reason=reason,
@@ -111,7 +105,7 @@ def assess_model(
         learner=learner,
         _tested=(round(shown.sizes[0]), round(tested.sizes[0])),
         _weights=evidence.weights[:, 0].tolist(),
-        _held_out=held_out,
+        _held_out=_held_out(pilots, evidence, hidden, loss),
         _forecast=forecast,
         _remarks=remarks,
     )

@@ -1,6 +1,7 @@
 """The figures of an assessment: what is forecast, beside what held-out labels show."""
 
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 from ..numerics.arrays import Array
@@ -21,6 +22,7 @@ def plot_assessment(
     baseline: float,
     loss: str,
     title: str,
+    caption: str,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw the change in loss from `n` labels alone against the unlabeled rows.
@@ -39,7 +41,9 @@ def plot_assessment(
     ax.set_xlim(0, rows[-1])
     ax.set_xlabel("unlabeled rows × their weight")
     ax.set_ylabel(f"change in {literal(loss)} loss")
-    ax.set_title(literal(title))
+    lines = fill(caption, 95)
+    ax.annotate(lines, (0, 1), (0, 6), "axes fraction", "offset points", fontsize=8.5, va="bottom")
+    ax.set_title(literal(title), pad=12 + 10.5 * len(lines.splitlines()))
     low, high = ax.get_ylim()
     ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
     ax.legend(frameon=False, loc="upper left")
