@@ -461,6 +461,16 @@ def test_display(price, options):
     assert ax.get_ylim()[1] > best.m
 
 
+def test_a_plan_for_labels_alone_is_drawn_as_one_curve():
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    best = sr.plan(*CASTELLI, label_cost=2, budget=400, n=100)
+    curve, point = best.plot(figure.subplots()).lines
+    bought, risk = curve.get_data()
+    assert bought[0] < best.n == 200 < bought[-1]
+    np.testing.assert_allclose(risk, 1 / (3 * (100 + bought)))
+    assert point.get_xydata().tolist() == [[200, best.risk]]
+
+
 def test_without_a_price_no_unlabeled_example_is_bought():
     model = sr.CastelliCover()  # whose risk from labels alone is 1/(3n)
     best = sr.plan(model, 0.5, label_cost=1, target=1 / 3001)

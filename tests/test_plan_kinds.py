@@ -115,10 +115,21 @@ def test_refusals(options, error, message):
         buy(**{"extra_cost": None, "budget": 100} | options)
 
 
+def test_kinds_of_one_type_are_numbered_in_the_table():
+    best = buy({UNKNOWN: 0.05, GOLD: 5}, budget=1000, unlabeled_cost=0.05)
+    table = best.to_dict()
+    assert table["NoisyLabels 1"] + table["NoisyLabels 2"] == [
+        best.extra[UNKNOWN],
+        best.extra[GOLD],
+    ]
+
+
 def test_display():
     figure = pytest.importorskip("matplotlib.figure").Figure()
     best = pickle.loads(pickle.dumps(buy({UNKNOWN: 0.05, LAST_YEAR: 2}, budget=1000)))
-    assert pd.DataFrame(best).loc[0, "extra 1"] == next(iter(best.extra.values()))
+    assert pd.DataFrame(best).loc[0, ["NoisyLabels", "OtherDomain"]].tolist() == [
+        *best.extra.values()
+    ]
     assert "OtherDomain" in best._repr_html_()
     with pytest.raises(ValueError, match="knows nothing of NoisyLabels"):
         best.forecast(5, extra={KNOWN: 1})

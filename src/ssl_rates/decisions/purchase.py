@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..display.plan import plot_labels, plot_plan, plot_shares
-from ..display.tables import Prose
+from ..display.tables import Prose, kind_names
 from ..kinds.kind import Kind
 from ..numerics.arrays import Array, plain, quiet
 from ..numerics.checks import all_sizes
@@ -162,8 +162,9 @@ class Plan(Prose):
 
     def to_dict(self) -> dict[str, list[Any]]:
         names = ("n", "m", "cost", "risk", "saving", "break_even_price", "reliable")
-        table = {name: [getattr(self, name)] for name in names}
-        return table | {f"extra {i}": [count] for i, count in enumerate(self.extra.values(), 1)}
+        others = dict(zip(kind_names(self.extra), self.extra.values(), strict=True))
+        row = {name: getattr(self, name) for name in names} | others
+        return {name: [value] for name, value in row.items()}
 
     def _title(self) -> str:
         sizes = f"{self.n:,} labeled and {self.m:,} unlabeled"
@@ -173,10 +174,10 @@ class Plan(Prose):
 
     def _notes(self) -> list[str]:
         kinds = [
-            f"Extra {i} is {kind!r}, with a break-even price of {price:.3g}"
-            + f" and {self.total_extra[kind]:,} in all" * bool(self._request.owned[i + 1])
+            f"{kind!r} has a break-even price of {self.break_even_prices[kind]:.3g}"
+            + f", and there are {total:,} in all" * (total > self.extra[kind])
             + "."
-            for i, (kind, price) in enumerate(self.break_even_prices.items(), 1)
+            for kind, total in self.total_extra.items()
         ]
         totals = f"In all, that makes {self.total_n:,} labeled and {self.total_m:,} unlabeled."
         return [*kinds, *[totals] * bool(self._request.owned[:2].any()), *self.notes]

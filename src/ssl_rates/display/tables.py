@@ -1,6 +1,6 @@
 """How results show themselves: as text, as HTML and as plain columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 from textwrap import wrap
 from typing import Any
@@ -88,6 +88,12 @@ def columns(**arrays: Any) -> dict[str, list[Any]]:
     """Broadcast scalars and arrays together and flatten them into plain columns."""
     flat = (a.ravel().tolist() for a in np.broadcast_arrays(*map(np.asarray, arrays.values())))
     return dict(zip(arrays, flat, strict=True))
+
+
+def kind_names(kinds: Iterable[object]) -> list[str]:
+    """A column's name for each kind of example: its type, numbered if another has that type."""
+    names = [type(kind).__name__ for kind in kinds]
+    return [f"{name} {k}" if names.count(name) > 1 else name for k, name in enumerate(names, 1)]
 
 
 def _text(column: str, value: Any) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..display.curves import learning_curves
-from ..display.tables import Table, columns
+from ..display.tables import Table, columns, kind_names
 from ..numerics.arrays import plain, quiet
 from ..numerics.checks import number
 
@@ -114,10 +114,7 @@ class RiskEstimate(Table):
     @property
     def _sizes(self) -> dict[str, Any]:
         """The size of each kind, under a name of its own."""
-        names = [type(kind).__name__ for kind in self.extra]
-        names = [
-            f"{name} {k}" if names.count(name) > 1 else name for k, name in enumerate(names, 1)
-        ]
+        names = kind_names(self.extra)
         return {"n": self.n, "m": self.m} | dict(zip(names, self.extra.values(), strict=True))
 
     def to_dict(self) -> dict[str, list[Any]]:
