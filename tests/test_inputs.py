@@ -15,6 +15,7 @@ import ssl_rates as sr
 from ssl_rates.data.containers import read_table
 from ssl_rates.data.inputs import read_training
 from ssl_rates.data.labels import read_labels
+from ssl_rates.sklearn import SemiSupervisedClassifier
 
 MODEL = sr.GaussianMixture(2, 1)
 THETA = {"weights": [0.4, 0.6], "means": [[0], [3]], "covariances": [[1]]}
@@ -252,6 +253,16 @@ def test_tables_are_matched_by_name_and_their_nulls_refused(held):
     assert read(x, Y[:40], pool) == read(X[:40], Y[:40], X[40:])
     with pytest.raises(ValueError, match="row 1, column 'mass' is missing"):
         read(held({"height": [1, 2], "mass": [3, None]}), [0, 1])
+
+
+@pytest.mark.parametrize(
+    "learner", [sr.MaximumLikelihood(PLANE), sr.StackedLearner(), SemiSupervisedClassifier()]
+)
+def test_a_whole_number_past_the_largest_float_is_refused_by_row_and_column(learner):
+    table = FRAME.astype(object)
+    table.loc[7, "mass"] = -(10**400)
+    with pytest.raises(ValueError, match=r"row 7 of [xX], column 'mass', is a whole number too"):
+        learner.fit(table, Y)
 
 
 def test_whole_numbers_wider_than_numpys():

@@ -3,6 +3,7 @@
 Importing this module imports scikit-learn, so ``import ssl_rates`` leaves it out.
 """
 
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -116,7 +117,8 @@ class SemiSupervisedClassifier(_Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from all rows of `X`, each of which counts `sample_weight` times."""
-        validate_data(self, X, ensure_all_finite=False, ensure_min_samples=2)
+        with suppress(OverflowError):  # our own reading names the cell
+            validate_data(self, X, ensure_all_finite=False, ensure_min_samples=2)
         table, labels, weight = self._read(X, y, sample_weight)
         x, y, weight, self._names = table.numbers(), labels.table, weight[weight > 0], table.columns
         model, index, self.support_ = self.model, table.index, np.ones(x.shape[1], bool)
@@ -139,7 +141,8 @@ class SemiSupervisedClassifier(_Classifier):
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`, for each row."""
         check_is_fitted(self, "classes_")
-        validate_data(self, X, ensure_all_finite=False, reset=False)
+        with suppress(OverflowError):
+            validate_data(self, X, ensure_all_finite=False, reset=False)
         table = read_table("X", X).aligned(self._names, len(self.support_))
         return self.learner_.predict_proba(table.numbers()[:, self.support_])[:, self._order]
 

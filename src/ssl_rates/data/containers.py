@@ -2,6 +2,7 @@
 
 import operator
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -103,6 +104,14 @@ class Table:
         column: Column = self._read(
             j, _from_series if isinstance(self.source, list) else _from_array
         )
+        values = column.values
+        if values.dtype == object and int in set(map(type, values)):
+            for i, value in zip(np.flatnonzero(~column.missing), values, strict=True):
+                if type(value) is int and abs(value) > sys.float_info.max:
+                    raise ValueError(
+                        f"{self.row(i)} of {self.name}, column {self.names[j]!r}, is a whole "
+                        "number too large for a float; rescale it, or drop the row"
+                    )
         return column
 
     def _read(self, j: int, read: Callable[[Any], Any]) -> Any:
