@@ -238,6 +238,20 @@ def test_rows_that_a_learner_ignores_are_worth_nothing(model, weight):
     assert (best.n, best.m, best.break_even_price) == (2000, 0, 0)
 
 
+def test_ignored_rows_do_not_lower_the_error_rate_on_discrete_features():
+    learner = sr.MaximumLikelihood(VOTES[0], unlabeled_weight=0)
+    with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+        best = buy(VOTES, 0.01, budget=60, loss="zero_one", learner=learner, calibrate=False)
+    assert (best.n, best.m) == (60, 0)
+
+
+def test_a_plan_at_a_partial_weight_follows_that_learners_theory_exactly():
+    learner = sr.MaximumLikelihood(CASTELLI[0], unlabeled_weight=0.3)
+    best = buy(CASTELLI, 0.1, budget=200, max_unlabeled=777, learner=learner)
+    theory = sr.asymptotic_risk(*CASTELLI, best.n, best.m, learner=learner)
+    assert best.risk == pytest.approx(theory, rel=1e-12)
+
+
 def test_the_risk_of_a_wrong_naming_is_the_learner_s_own():
     model = SIGNED[0]
     positive = sr.BayesMixture(model, prior={"mu": stats.uniform(0, 4)})

@@ -24,7 +24,7 @@ class Outlook:
 
     def __init__(self, belief: Belief, curve: Curve) -> None:
         self.belief, self.curve, population = belief, curve, belief.population
-        if not belief.true or belief.weights[1] != 1:
+        if wrong := isinstance(curve, WrongModel):
             # A search meets every ratio of the sizes, so the more ratios, the coarser their grid.
             if (ratios := 1 + len(population.kinds)) > _MAX_RATIOS:
                 raise ValueError(
@@ -39,9 +39,12 @@ class Outlook:
         self.truth, self._kinds = population.truth, np.arange(len(population.truths))
         # No small error in θ changes a decision on discrete features, so first order is zero.
         self._flat = not population.loss.smooth and population.model.discrete.all()
-        plain = Population(self.truth, LogLoss(), population.kinds) if self._flat else population
-        self._true, self.namings = plain.curve, find_namings(population, belief)
-        self._one_label = float(self._true.risk(*(self._kinds == 0)))
+        if self._flat:
+            self._gauge = Population(self.truth, LogLoss(), population.kinds).curve
+        else:
+            self._gauge = population.curve if wrong else curve
+        self._one_label = float(self._gauge.risk(*(self._kinds == 0)))
+        self.namings = find_namings(population, belief)
         self._telling = np.all([n.kinds.any(1) for n in self.namings], 0) & (self._kinds != 1)
 
     def risk(self, *sizes: Any) -> Array:
@@ -60,7 +63,8 @@ class Outlook:
 
     def _labels(self, sizes: Array) -> Array:
         """The labels that the data is worth. Below one it levels off, so that risks stay finite."""
-        labels = np.nan_to_num(self._one_label / self._true.risk(*sizes.T), nan=np.inf)
+        used = sizes * (self.belief.weights > 0)
+        labels = np.nan_to_num(self._one_label / self._gauge.risk(*used.T), nan=np.inf)
         return np.where(labels < 1, 1 / (2 - labels), labels)
 
     def _local(self, sizes: Array) -> Array:
