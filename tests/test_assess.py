@@ -1,5 +1,6 @@
 """`assess(model=)`: its verdicts, its intervals and its result."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import matplotlib.pyplot as plt
@@ -45,6 +46,17 @@ def test_a_true_model_helps_and_its_numbers_are_the_theorys_at_the_fit(true):
     plan = sr.plan(MODEL, theta, n=60, m=600, **PRICES)
     assert (true.plan(**PRICES).n, true.plan(**PRICES).m) == (plan.n, plan.m)
     assert plan.m > 0
+
+
+@pytest.mark.parametrize("name", ["forecast", "expected_loss", "gain"])
+def test_an_estimate_is_a_table_with_its_interval(true, name):
+    found = pickle.loads(pickle.dumps(getattr(true, name)([[100], [400]], [600, 5000])))
+    table = pd.DataFrame(found)[["low", "estimate", "high"]].to_numpy().T.reshape(3, 2, 2)
+    low, high = found.confidence_interval()
+    np.testing.assert_array_equal(table, [low, found.estimate, high])
+    inner = found.confidence_interval(0.5)
+    assert (np.diff([low, inner.low, found.estimate, inner.high, high], axis=0) > 0).all()
+    assert ("if the model is true" in repr(found)) == (name == "forecast")
 
 
 def test_a_wrong_model_hurts_and_buys_no_unlabeled_rows(wrong):

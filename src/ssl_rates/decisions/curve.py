@@ -14,6 +14,7 @@ from ..simulation.result import ConfidenceInterval
 
 Losses: TypeAlias = Callable[[Array, Array], Array]
 """The loss at total sizes n and m, which broadcast and need not be whole. m may be infinite."""
+Reading: TypeAlias = Callable[[Losses, Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,31 @@ class PilotCurve:
     draws: Losses
 
     def loss(self, n: Any, m: Any) -> "Estimate":
-        return Estimate("Expected loss", n, m, self, _loss)
+        return self._estimate("Expected loss", n, m, _loss)
 
     def gain(self, n: Any, m: Any) -> "Estimate":
-        return Estimate("Gain over the pilot", n, m, self, partial(_gain, self.n, self.m))
+        return self._estimate("Gain over the pilot", n, m, partial(_gain, self.n, self.m))
 
     def exchange_rate(self, n: Any, m: Any) -> "Estimate":
-        return Estimate("Unlabeled examples per label", n, m, self, _exchange_rate)
+        return self._estimate("Unlabeled examples per label", n, m, _exchange_rate)
 
     def labels_for(self, level: float, m: Any) -> "Estimate":
-        return Estimate("Labels that reach the loss", self.n, m, self, partial(_labels_for, level))
+        return self._estimate("Labels that reach the loss", self.n, m, partial(_labels_for, level))
 
     def worth(self, n: Any, m: Any) -> "Estimate":
-        return Estimate("Labels that the unlabeled rows replace", n, m, self, _worth)
+        return self._estimate("Labels that the unlabeled rows replace", n, m, _worth)
+
+    @quiet
+    def _estimate(self, name: str, n: Any, m: Any, read: Reading) -> "Estimate":
+        labels, rows = np.broadcast_arrays(np.asarray(n, float), np.asarray(m, float))
+        best = plain(np.asarray(read(self.best, labels, rows)))
+        return Estimate(name, n, m, best, partial(self._quantiles, read, labels, rows))
+
+    def _quantiles(self, read: Reading, n: Array, m: Array, tail: float) -> Array:
+        shape, n, m = n.shape, n.reshape(-1, 1), m.reshape(-1, 1)
+        draws = (read(self.draws, n[i], m[i]) for i in blocks(len(n), 1000))
+        ends = np.hstack([np.quantile(d, [tail, 1 - tail], 1, method="nearest") for d in draws])
+        return ends.reshape(2, *shape)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,27 +65,14 @@ class Estimate(Table):
     name: str
     n: Any
     m: Any
-    _curve: PilotCurve
-    _read: Callable[[Losses, Array, Array], Array]
-
-    @property
-    @quiet
-    def estimate(self) -> Any:
-        """The value on the likeliest curve."""
-        return plain(np.asarray(self._read(self._curve.best, *self._sizes)))
-
-    @property
-    def _sizes(self) -> tuple[Array, ...]:
-        return np.broadcast_arrays(np.asarray(self.n, float), np.asarray(self.m, float))
+    estimate: Any
+    """The likeliest value."""
+    _ends: Callable[[float], Array]  # of the interval that leaves a given chance on each side
 
     @quiet
     def confidence_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
         """Return `.low` and `.high`, which count the pilot's noise and the reach beyond it."""
-        tail = (1 - number("confidence_level", confidence_level, 0, 1)) / 2
-        n, m = (size.reshape(-1, 1) for size in self._sizes)
-        draws = (self._read(self._curve.draws, n[i], m[i]) for i in blocks(len(n), 1000))
-        ends = np.hstack([np.quantile(d, [tail, 1 - tail], 1, method="nearest") for d in draws])
-        low, high = ends.reshape(2, *self._sizes[0].shape)
+        low, high = self._ends((1 - number("confidence_level", confidence_level, 0, 1)) / 2)
         low, high = np.minimum(low, self.estimate), np.maximum(high, self.estimate)
         return ConfidenceInterval(plain(np.asarray(low)), plain(np.asarray(high)))
 

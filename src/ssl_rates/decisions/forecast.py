@@ -10,7 +10,6 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..data.truth import Rule, Truth
-from ..display.tables import Table, columns
 from ..fisher.boundary import Sweep
 from ..fisher.hessian import discriminant_hessian, rule_hessian
 from ..fisher.information import FisherInformation, matrices
@@ -21,48 +20,15 @@ from ..models.family import Family
 from ..models.rows import Rows
 from ..models.space import Theta
 from ..numerics.arrays import Array, blocks, plain, quiet
-from ..numerics.checks import number
 from ..numerics.parallel import Map
-from ..simulation.result import ConfidenceInterval
 from ..theory.first_order import FirstOrder
+from .curve import Estimate
 
 _MAX_RATIO = 30  # of m to n in a refit. Fewer rows than the pilot's only widen the intervals.
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class ModelEstimate(Table):
-    """A quantity at sizes `n` and `m`, estimated from a pilot.
-
-    Its error is about normal on the scale (value − floor)^power, where it has `bias` and `spread`.
-    """
-
-    name: str
-    n: Any
-    m: Any
-    estimate: Any
-    _floor: float
-    _power: float
-    _bias: Array
-    _spread: Array
-    _freedom: int
-
-    @quiet
-    def confidence_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
-        """Return `.low` and `.high`, which hold if the model is true."""
-        level = number("confidence_level", confidence_level, 0, 1)
-        center = np.maximum(self.estimate - self._floor, 1e-3 * self._floor) ** self._power
-        reach = stdtrit(self._freedom, (1 + level) / 2) * self._spread
-        # A fit that overstates how far apart the classes are also understates its own bias, so
-        # a multiple of the bias widens the interval. It fades faster than the spread does.
-        shift = -3 * self._bias
-        ends = center - reach + np.minimum(shift, 0), center + reach + np.maximum(shift, 0)
-        values = self._floor + np.maximum(ends, 0.0) ** (1 / self._power)
-        low, high = np.minimum(values.min(0), self.estimate), values.max(0)
-        return ConfidenceInterval(plain(np.asarray(low)), plain(np.asarray(high)))
-
-    def to_dict(self) -> dict[str, list[Any]]:
-        low, high = self.confidence_interval()
-        return columns(n=self.n, m=self.m, estimate=self.estimate, low=low, high=high)
+class ModelEstimate(Estimate):
+    """An `Estimate` from a model's theory, whose interval holds if the model is true."""
 
     def _title(self) -> str:
         return f"{self.name}, with a 95% interval, if the model is true"
@@ -127,6 +93,7 @@ class Forecast:
         floor: float,
         power: float,
     ) -> ModelEstimate:
+        """For a `value` whose error is about normal on the scale (value − floor)^power."""
         values = np.array([value(theory) for theory in (self.theory, self.rough, *self.refits)])
         scaled = np.maximum(values - floor, 1e-3 * floor) ** power
         errors = scaled[2:] - scaled[1]
@@ -135,10 +102,11 @@ class Forecast:
         else:
             bias, spread = errors.mean(0) * self.scale, errors.std(0, ddof=1) * self.scale**0.5
         spread = np.hypot(spread, power * scaled[0] * self.theory.error)
-        freedom = max(1, len(errors) - 1)
-        return ModelEstimate(
-            name, n, m, plain(np.asarray(values[0])), floor, power, bias, spread, freedom
-        )
+        # A fit that overstates how far apart the classes are also understates its own bias, so
+        # a multiple of the bias widens the interval. It fades faster than the spread does.
+        centers = scaled[0] + np.array([np.minimum(-3 * bias, 0), np.maximum(-3 * bias, 0)])
+        ends = partial(_student_ends, centers, spread, max(1, len(errors) - 1), floor, power)
+        return ModelEstimate(name, n, m, plain(np.asarray(values[0])), ends)
 
     def exchange_rate(self, n: Any, m: Any) -> ModelEstimate:
         # Where classes overlap, the rate goes as their distance to the power −6.
@@ -151,6 +119,13 @@ class Forecast:
     def gain(self, n: Any, m: Any) -> ModelEstimate:
         """The risk that m unlabeled rows take off that of n labels."""
         return self._estimate("Gain", n, m, lambda t: t.risk(n, 0) - t.risk(n, m), 0.0, 0.5)
+
+
+def _student_ends(
+    centers: Array, spread: Array, freedom: int, floor: float, power: float, tail: float
+) -> Array:
+    reach = stdtrit(freedom, 1 - tail) * spread
+    return np.sort(floor + np.maximum(centers + np.array([-reach, reach]), 0) ** (1 / power), 0)
 
 
 def replicates(model: Family) -> int:

@@ -200,13 +200,9 @@ class ModelAssessment(Prose):
             weight = self.learner.unlabeled_weight_
             notes.append(f"The learner gives unlabeled rows a weight of {weight:.2g}.")
         if self._forecast is not None:
-            rate = self.exchange_rate
-            low, high = map(_rate, rate.confidence_interval())
-            notes.append(
-                f"Exchange rate: {_rate(rate.estimate)} unlabeled rows per label "
-                f"(95% interval {low} to {high})"
-                + ("." if self.passed else ", if the model were true.")
-            )
+            proviso = "" if self.passed else ", if the model were true"
+            rate = self.exchange_rate.ranged()
+            notes.append(f"Exchange rate, in unlabeled rows per label: {rate}{proviso}.")
         if not self.passed:
             notes.append("The model failed a test, so plan() buys no unlabeled rows on its word.")
         return notes + self._remarks
@@ -219,7 +215,3 @@ def _counted(theory: FirstOrder, most: float, weight: float, n: Any, m: Any) -> 
 
 def _shifted(risk: Losses, floor: Any, scale: Any, n: Array, m: Array) -> Array:
     return np.asarray(floor + scale * risk(n, m))
-
-
-def _rate(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:.3g}"
