@@ -187,7 +187,7 @@ def _remarks(
 def _scale(sample: Sample, loss: Loss, now: float) -> str:
     """What the loss means: beside a guess that ignores the columns, and in the label's units."""
     labels = sample.targets()
-    guess = regret(loss, labels, labels.mean(0)[None, None, None]).mean()
+    guess = regret(loss, labels, labels.mean(0)).mean()
     typical = f" The typical error is now {shown(now**0.5)}." * (not sample.classes)
     return f"For scale, a guess that ignores the columns has {shown(guess)}.{typical}"
 

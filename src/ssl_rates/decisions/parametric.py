@@ -26,6 +26,7 @@ from ..numerics.checks import generator
 from ..numerics.parallel import Workers, mapper, progress_bar, tracked
 from .forecast import Forecast, replicates
 from .model_report import Change, ModelAssessment, Verdict
+from .trials import regret
 
 MAX_PARAMETERS = 5000  # the forecast stops earlier, at the limit of the theory
 _USELESS = 1e9  # an exchange rate that only rounding keeps finite
@@ -177,9 +178,9 @@ def _held_out(pilots: Pilots, evidence: Evidence, hidden: Rows | None, loss: Los
     rows, n = pilots.labeled, pilots.labeled.sizes[0]
     if hidden is None and model.classes and (unseen := ~tests.counts.any(0)).any():
         # A fit without these rows would lack their class. The rule of succession gives it 1/(n+1).
-        rows, classes = rows.part(np.flatnonzero(unseen)), np.arange(len(model.labels))[:, None]
-        log_q = np.log(np.where(classes == rows.y, 1, n / (len(classes) - 1)) / (n + 1))
-        losses = [_regret(loss, log_q, np.broadcast_to(classes, log_q.shape), rows.y)] * len(fits)
+        rows, count = rows.part(np.flatnonzero(unseen)), len(model.labels)
+        sure = np.eye(count)[rows.y]
+        losses = [regret(loss, sure, np.where(sure, 1, n / (count - 1)) / (n + 1))] * len(fits)
         parts.append(np.vstack([rows.counts, losses]))
     counts, table = np.split(np.hstack([np.empty((1 + len(fits), 0)), *parts]), [1])
     mean, total = table @ counts[0] / counts.sum(), counts.sum()
@@ -199,9 +200,4 @@ def _losses(model: Family, thetas: Thetas, loss: Loss, rows: Rows) -> Array:
     log_q, y = Predictive.plug_in(model, thetas).law(rows.x)
     if model.classes is None:
         return loss.regret(np.zeros((1, len(rows.y))), loss.decide(log_q, y), rows.y[None])
-    return _regret(loss, log_q, y, rows.y)
-
-
-def _regret(loss: Loss, log_q: Array, classes: Array, y: Array) -> Array:
-    """A loss on each row, as the regret under a law that is sure of the row's class `y`."""
-    return loss.regret(np.log(classes == y, dtype=float), loss.decide(log_q, classes), classes)
+    return regret(loss, np.eye(len(y))[rows.y], np.exp(log_q.T))

@@ -109,7 +109,7 @@ def run_trials(
     worst = losses[1, levels == 0].max()
     if sample.classes:  # its surest prediction may yet be wrong, at odds of up to 1 in n
         least = max(laws[1, levels == 0].min(), 1 / n)
-        worst = max(worst, regret(loss, np.eye(2)[0], np.array([[[[least, 1 - least]]]])).item())
+        worst = max(worst, regret(loss, np.eye(2)[0], np.array([[least, 1 - least]])).item())
     else:  # a squared error has no bound, and passes the largest seen
         worst *= 2
     return Trials(levels, trains, tests, pool, losses, worst, hidden, alike)
@@ -129,11 +129,14 @@ def _attempt(candidate: Callable[..., Array], task: tuple[Array, Array, Array, i
 
 
 def regret(loss: Loss, truth: Array, laws: Array) -> Array:
-    """Along the last axis lie the classes' probabilities, or just the mean of a real label."""
+    """Along the last axis lie the classes' probabilities, or just the mean of a real label.
+
+    Where `truth` is sure of each row's class, the regret is the loss on that row.
+    """
     if laws.shape[-1] == 1:
         return np.asarray(np.square(truth - laws)[..., 0])
     log_p, log_q = (np.moveaxis(np.log(law), -1, 0) for law in np.broadcast_arrays(truth, laws))
-    y = np.arange(len(log_q)).reshape(-1, 1, 1, 1)
+    y = np.indices(log_q.shape, sparse=True)[0]
     return loss.regret(log_p, loss.decide(log_q, y), y)
 
 
