@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from warnings import catch_warnings
 
 import numpy as np
 
 from ..display.assessment import plot_assessment
+from ..display.axes import Axes
 from ..display.tables import Prose, columns
 from ..learners.maximum_likelihood import MaximumLikelihood
 from ..losses.base import Loss
@@ -19,9 +20,6 @@ from .forecast import Forecast, ModelEstimate
 from .pilot_plan import plan_on
 from .planning import plan
 from .purchase import Plan
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Of the log of the excess risk, for what first order leaves out: if the model passed, and if not.
 _DOUBT = 0.2, 0.7
@@ -148,7 +146,7 @@ class ModelAssessment(Prose):
         )
         return replace(result, reliable=False, notes=(note, *result.notes))
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the forecast against the unlabeled rows, beside the held-out losses."""
         n, m = self._tested
         rows, curve = np.r_[0, np.geomspace(n / 30, 10 * max(m, 3 * n), 120)], None

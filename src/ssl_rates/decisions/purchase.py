@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..display.axes import Axes
 from ..display.plan import plot_labels, plot_plan, plot_shares
 from ..display.tables import Prose, kind_names
 from ..kinds.kind import Kind
@@ -15,9 +16,6 @@ from ..numerics.checks import all_sizes
 from ..simulation.result import RiskEstimate
 from .frontier import MAX_COUNT, Market
 from .request import FREE, Request
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -106,7 +104,7 @@ class Plan(Prose):
         return self._simulate(self.total_n, self.total_m, **extra | options)
 
     @quiet
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the forecast over the purchases that could be made, and mark the plan.
 
         Labels alone get a curve, and two kinds get contours and the budget line. With more, each

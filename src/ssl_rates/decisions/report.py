@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..display.assessment import plot_learning_curves
+from ..display.axes import Axes
 from ..display.tables import Prose, columns, shown
 from ..numerics.arrays import Array
 from .curve import Estimate, PilotCurve, totals
 from .model_report import Verdict
 from .pilot_plan import FAR, measure, plan_on
 from .purchase import Plan
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class NoModelError(ValueError, AttributeError):
@@ -116,7 +114,7 @@ class Assessment(Prose):
         note = "The pilot does not settle whether unlabeled rows help; they are a bet."
         return replace(best, reliable=False, notes=(*best.notes, note))
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the learning curve with and without unlabeled rows, and the pilot's own points."""
         n, m = np.geomspace(self.n / 4.5, FAR * self.n, 80), self._trial_m or self.m
         arms = {"labels alone": 0} | ({f"with {m:,} unlabeled rows": m} if self._uses(m) else {})

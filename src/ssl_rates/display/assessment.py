@@ -2,13 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from textwrap import fill
-from typing import TYPE_CHECKING
 
 from ..numerics.arrays import Array
-from .axes import axes, literal, scale_from_zero
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .axes import Axes, axes, literal, scale_from_zero
 
 
 def plot_assessment(
@@ -23,8 +19,8 @@ def plot_assessment(
     loss: str,
     title: str,
     caption: str,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the change in loss from `n` labels alone against the unlabeled rows.
 
     `forecast` holds a curve over `rows` and the two ends of its band. `change` and its standard
@@ -55,9 +51,9 @@ def plot_learning_curves(
     curves: Mapping[str, Sequence[Array]],
     points: Sequence[Array],
     own: int,
-    ax: "Axes | None",
+    ax: Axes | None,
     **labels: str,
-) -> "Axes":
+) -> Axes:
     """Draw each of the `curves`, which holds a loss at `n` labels and the two ends of its band.
 
     The `points` of the first curves hold sizes, held-out losses and their standard errors.

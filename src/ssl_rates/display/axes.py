@@ -7,10 +7,12 @@ import numpy as np
 from ..numerics.extras import require
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    Axes = object  # so that a signature can name it without importing Matplotlib
 
 
-def axes(ax: "Axes | None") -> "Axes":
+def axes(ax: Axes | None) -> Axes:
     """Return `ax`, or new axes in the package's plain style."""
     if ax is None:
         _, ax = require("matplotlib.pyplot", "plot").subplots(
@@ -21,7 +23,7 @@ def axes(ax: "Axes | None") -> "Axes":
     return ax
 
 
-def scale_from_zero(ax: "Axes", least: float, most: float) -> None:
+def scale_from_zero(ax: Axes, least: float, most: float) -> None:
     """Make the x-axis logarithmic from `least` to `most`, and bend it smoothly to take in 0."""
     first = 10 ** np.floor(np.log10(least))
     decades = np.log10(most / first)

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..numerics.arrays import Array
-from .axes import axes, literal, scale_from_zero
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .axes import Axes, axes, literal, scale_from_zero
 
 _SIZE_LABELS = {"n": "Labeled examples, n", "m": "Unlabeled examples, m"}
 
@@ -21,8 +18,8 @@ def learning_curves(
     theories: dict[str, Callable[..., Array]],
     efficient: Callable[..., Array],
     title: str,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """Draw a `RiskEstimate`'s columns: along the size that varies most, a curve for each other.
 
     `theories` holds each learner's own, and `efficient` is the true model's.

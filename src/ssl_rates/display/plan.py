@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 from textwrap import shorten
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..numerics.arrays import Array
-from .axes import axes, literal
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.path import Path
+from .axes import Axes, axes, literal
 
 
 def plot_labels(
-    n: Array, risk: Array, chosen: tuple[int, float], title: str, ax: "Axes | None" = None
-) -> "Axes":
+    n: Array, risk: Array, chosen: tuple[int, float], title: str, ax: Axes | None = None
+) -> Axes:
     """Draw the `risk` after buying n labels, and the `chosen` point on it."""
     ax = axes(ax)
     shown = ~(risk > 5 * chosen[1]) | (chosen[1] <= 0)  # the first few labels are far worse
@@ -40,8 +35,8 @@ def plot_plan(
     cap: float,
     line_label: str,
     title: str,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw contours of `risk`, which is (m, n), through `level`; `line` is (2, points)."""
     ax = axes(ax)
     # Quantiles suit any scale of risk, and are rounded to the digits that tell them apart.
@@ -51,7 +46,8 @@ def plot_plan(
     levels = levels[(risk.min() < levels) & (levels < risk.max())]
     if len(levels):
         contours = ax.contour(n, m, risk, levels, colors="0.6", linewidths=0.9)
-        spots = _spots(contours.get_paths(), np.array([n[-1], m[-1]]), chosen)
+        paths = [np.asarray(path.vertices) for path in contours.get_paths()]
+        spots = _spots(paths, np.array([n[-1], m[-1]]), chosen)
         ax.clabel(contours, fmt="%.6g", fontsize=8, colors="0.3", manual=spots)
     if risk.min() < level < risk.max():
         ax.contour(n, m, risk, [level], colors="C0", linewidths=1.6)
@@ -77,8 +73,8 @@ def plot_shares(
     level: float,
     xlabel: str,
     title: str,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw each kind's (name, planned share, shares, risks), and the plan's risk `level`."""
     ax = axes(ax)
     ax.axhline(level, color="0.6", lw=0.9, ls=":")
@@ -96,11 +92,11 @@ def plot_shares(
     return ax
 
 
-def _spots(paths: Sequence["Path"], size: Array, chosen: tuple[float, float]) -> list[Array]:
+def _spots(contours: Sequence[Array], size: Array, chosen: tuple[float, float]) -> list[Array]:
     """For each contour that has room, a place for its label, clear of the frame and the others."""
     taken = [chosen / size]
-    for path in paths:
-        points = np.asarray(path.vertices) / size
+    for contour in contours:
+        points = contour / size
         apart = np.linalg.norm(points[:, None] - taken, axis=2).min(1)
         room = np.minimum(np.minimum(points, 1 - points).min(1), apart / 2)
         if len(room) and room.max() > 0.03:

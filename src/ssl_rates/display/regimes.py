@@ -1,17 +1,14 @@
 """The three regimes of Theorem 1."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .axes import axes, literal
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .axes import Axes, axes, literal
 
 
-def regime_curves(regimes: list[Mapping[str, Any]], quantity: str, ax: "Axes | None") -> "Axes":
+def regime_curves(regimes: list[Mapping[str, Any]], quantity: str, ax: Axes | None) -> Axes:
     """Draw each regime's simulated risks as points, and the theory's as a line."""
     ax = axes(ax)
     for regime in regimes:

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
+from ..display.axes import Axes
 from ..display.curves import learning_curves
 from ..display.tables import Table, columns, kind_names
 from ..numerics.arrays import plain, quiet
 from ..numerics.checks import number
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class ConfidenceInterval(NamedTuple):
@@ -145,7 +143,7 @@ class RiskEstimate(Table):
         )
         return [*self.notes[:6], *["..."] * (len(self.notes) > 6), *[note] * bool(places)]
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Plot the estimates and their 95% intervals against size, beside the theory."""
         low, high = (np.ravel(end).tolist() for end in self.confidence_interval())
         table = {**self.to_dict(), "low": low, "high": high}

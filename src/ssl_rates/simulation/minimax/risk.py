@@ -1,12 +1,12 @@
 """Lemma 5: the minimax excess log loss, and the prior that attains it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...data.faults import check_model
-from ...display.minimax import plot_prior
+from ...display.axes import Axes, axes, literal
 from ...display.tables import Table, columns
 from ...models.model import Model
 from ...models.parameters import Interval
@@ -16,9 +16,6 @@ from ...numerics.parallel import Workers, mapper, progress_bar
 from .exact import exact_bracket
 from .game import Cover, Ruler
 from .sampled import sampled_bracket
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,10 +56,15 @@ class MinimaxRisk(Table):
         notes = [f"{how}; the least favorable prior has {len(self.atoms)} atoms."]
         return notes + ["The accuracy asked for was not reached."] * (not self.converged)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Plot the least favorable prior."""
         title = f"Least favorable prior, n = {self.n:,}, m = {self.m:,}"
-        return plot_prior(self.atoms, self.weights, self.parameter, title, ax)
+        ax = axes(ax)
+        ax.vlines(self.atoms, 0, self.weights)
+        ax.plot(self.atoms, self.weights, "o", markersize=4)
+        ax.set(xlabel=literal(self.parameter), ylabel="prior probability", title=title)
+        ax.set_ylim(bottom=0)
+        return ax
 
 
 @quiet
