@@ -178,3 +178,11 @@ def test_first_order_is_checked_where_unknown_noise_is_weakly_identified():
     assert (raw.reliable, best.reliable) == (False, True)
     assert simulated < 0.9 * raw.risk
     assert simulated == pytest.approx(best.risk, rel=0.1)
+
+
+def test_a_wrong_model_is_planned_for_with_two_other_kinds_at_most():
+    trusting = sr.MaximumLikelihood(
+        MODEL, unlabeled_weight=1, believes={KNOWN: sr.NoisyLabels(np.eye(2))}
+    )
+    with pytest.raises(ValueError, match="at most 2 extra kinds, not 3"):
+        buy({KNOWN: 1, UNKNOWN: 1, LAST_YEAR: 1}, budget=100, learner=trusting)

@@ -17,7 +17,7 @@ from ..numerics.checks import AccuracyWarning, size
 from ..theory.first_order import FirstOrder
 from .curve import Estimate, Losses, PilotCurve, totals
 from .forecast import Forecast, ModelEstimate
-from .pilot_plan import plan_on
+from .pilot_plan import measure, plan_on
 from .planning import plan
 from .purchase import Plan
 
@@ -161,7 +161,7 @@ class ModelAssessment(Prose):
             self._held_out.error,
             n=n,
             baseline=self.baseline,
-            loss=self.loss.name,
+            measure=measure(self.loss.name),
             title=f"{self._title()} ({n:,} labels)",
             caption=" ".join(self._grounds()),
             ax=ax,
@@ -192,7 +192,7 @@ class ModelAssessment(Prose):
         notes = [
             *self._grounds(),
             f"p-values: {tests}.",
-            f"Pilot: {self.n:,} labeled and {self.m:,} unlabeled rows, {self.loss.name} loss.",
+            f"Pilot: {self.n:,} labeled and {self.m:,} unlabeled rows, {measure(self.loss.name)}.",
         ]
         if self.m:
             weight = self.learner.unlabeled_weight_

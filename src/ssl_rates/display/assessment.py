@@ -16,7 +16,7 @@ def plot_assessment(
     *,
     n: int,
     baseline: float,
-    loss: str,
+    measure: str,
     title: str,
     caption: str,
     ax: Axes | None = None,
@@ -36,7 +36,7 @@ def plot_assessment(
     scale_from_zero(ax, n / 10, rows[-1])
     ax.set_xlim(0, rows[-1])
     ax.set_xlabel("unlabeled rows × their weight")
-    ax.set_ylabel(f"change in {literal(loss)} loss")
+    ax.set_ylabel(f"change in {literal(measure)}")
     lines = fill(caption, 95)
     ax.annotate(lines, (0, 1), (0, 6), "axes fraction", "offset points", fontsize=8.5, va="bottom")
     ax.set_title(literal(title), pad=12 + 10.5 * len(lines.splitlines()))
