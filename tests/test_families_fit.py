@@ -162,7 +162,7 @@ def test_clusters_are_found_with_few_labels_or_none(labeled):
 def test_logistic_matches_scikit_learn_and_ignores_unlabeled_rows():
     model = sr.LogisticModel(3)
     data = training_set(model)
-    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    peer = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
     peer.fit(data.x, data.y, data.weight)
     theta, converged = fit(model, data)
     assert converged

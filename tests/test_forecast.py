@@ -332,7 +332,7 @@ def test_the_plot_shows_both_curves_and_the_pilots_points(helped):
         (Y[:60], {"groups": np.arange(60) % 5}, "at least 8"),
         (Y[:60], {"task": "ranking"}, "task must be"),
         (NAMES[:60], {"learner": LinearRegression()}, "finite numbers"),
-        (Y[:60], {"learner": LogisticRegression(C=-1)}, "failed on 48 labeled"),
+        (Y[:60], {"learner": LogisticRegression(alpha=-1)}, "failed on 48 labeled"),
     ],
 )
 def test_refusals(y, options, message):

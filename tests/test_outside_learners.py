@@ -29,6 +29,15 @@ class Cut:
         return (x > self.cut).astype(int)
 
 
+def test_a_learner_may_name_types_that_it_never_imports():
+    class Typed(Cut):
+        def fit(self, x: Frame, y, x_unlabeled):  # noqa: F821
+            pass
+
+    risk = sr.excess_risk(*TWO, 20, 20, learner=Typed(), loss="zero_one", replicates=2, rng=0)
+    assert risk.estimate == pytest.approx(0, abs=1e-9)
+
+
 def test_a_subclass_of_a_learner_is_asked_for_its_own_predictions():
     """A coin loses log 2, and the best rule 1/2."""
 

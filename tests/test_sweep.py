@@ -93,7 +93,9 @@ def classifier(rng):
     def table(theta, axes):
         points = np.ix_(*(x for x, _ in axes))
         parts = components(**theta, idle=[]).values()
-        return np.array([np.log(w) + sum(map(log_density, laws, points)) for w, laws in parts])
+        return np.array(
+            [np.log(w) + sum(map(log_density, laws, points, strict=True)) for w, laws in parts]
+        )
 
     losses = ["log", "squared"] + ["zero_one"] * 2 * (kinds[0] != "whole")
     about = f"{names} {theta} ratio={ratio} third={third} idle={len(idle)} mixed={mixed}"

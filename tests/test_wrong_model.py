@@ -325,7 +325,7 @@ def test_one_covariance_for_classes_that_have_two(features, loss):
     x, _ = truth.sample(theta, 200_000, rng=0)
 
     def log_proba(covariances):
-        laws = map(stats.multivariate_normal, means, covariances)
+        laws = map(stats.multivariate_normal, means, covariances, strict=True)
         return special.log_softmax(np.log(np.c_[weights]) + [law.logpdf(x) for law in laws], 0)
 
     log_p, log_q = log_proba(own), log_proba([np.tensordot(weights, own, 1)] * 2)

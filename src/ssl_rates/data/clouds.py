@@ -56,7 +56,7 @@ class Cloud:
             more = zip(fresh, self._slices(log_f, center, fresh), points, values, strict=True)
             joined = (np.hstack([both[:2], both[2:]]) for both in more)
             points, values = map(list, zip(*(a[:, a[0].argsort()] for a in joined), strict=True))
-            self.tables = list(map(_tabulate, points, values, whole))
+            self.tables = list(map(_tabulate, points, values, whole, strict=True))
             fresh = [np.interp(_SHARES, cdf, edges) for edges, cdf, _ in self.tables]
 
     def _slices(
@@ -105,7 +105,7 @@ class NormalCloud(NamedTuple):
     whiten: Array
 
     @classmethod
-    def of(cls, log_f: Callable[[Array], Array], x: Array, bend: Array) -> "NormalCloud | None":
+    def of(cls, log_f: Callable[[Array], Array], x: Array, bend: Array) -> NormalCloud | None:
         """The law whose log density is `log_f` but for a constant, at rows x and far past them."""
         if bend.shape != (x.shape[1],) * 2 or not np.isfinite(frame := inverse_root(bend)).all():
             return None
@@ -174,7 +174,7 @@ class Clouds:
         values = self.model.log_joint(self.thetas, x, np.full(len(x), k))[0]
         if self._range is None:
             return np.asarray(values)
-        return np.where((x == x.clip(*self._range)).all(1), values, -np.inf)
+        return np.asarray(np.where((x == x.clip(*self._range)).all(1), values, -np.inf))
 
     def _bend(self, k: int) -> Array:
         """Minus the second differences of class k's log density, in the continuous features."""

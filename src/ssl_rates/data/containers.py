@@ -14,7 +14,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_pyarrow
 from narwhals.exceptions import DuplicateError
-from scipy.sparse import issparse
+lazy from scipy.sparse import issparse
 
 from ..numerics.arrays import Array
 
@@ -48,7 +48,7 @@ class Table:
     """
 
     name: str
-    source: "Array | list[nw.Series[Any]]"
+    source: Array | list[nw.Series[Any]]
     columns: list[Any] | None
     index: Any
 
@@ -72,7 +72,7 @@ class Table:
         """A row, as an error should name it."""
         return f"row {self.index[position : position + 1].tolist()[0]!r}"
 
-    def take(self, mask: Array) -> "Table":
+    def take(self, mask: Array) -> Table:
         """The rows in `mask`, which keep their names."""
         if mask.all():
             return self
@@ -83,7 +83,7 @@ class Table:
             source = source[kept]
         return replace(self, source=source, index=self.index[kept])
 
-    def aligned(self, columns: Sequence[Any] | None, width: int) -> "Table":
+    def aligned(self, columns: Sequence[Any] | None, width: int) -> Table:
         """The table with `width` columns, in the order of `columns` if both have names."""
         if self.columns and columns and self.columns != list(columns):
             if set(self.columns) != set(columns):
@@ -190,7 +190,7 @@ def _boxed(value: Any) -> Any:
     return pa.table(value) if pa and isinstance(value, pa.RecordBatch) else value
 
 
-def _sliceable(series: "nw.Series[Any]") -> "nw.Series[Any]":
+def _sliceable(series: nw.Series[Any]) -> nw.Series[Any]:
     """Arrow cannot pick rows of views or of run-end codes, only of the same cells laid out flat."""
     if not series.implementation.is_pyarrow():
         return series
@@ -201,7 +201,7 @@ def _sliceable(series: "nw.Series[Any]") -> "nw.Series[Any]":
     return series.cast(nw.String) if series.dtype == nw.String else series
 
 
-def _from_series(series: "nw.Series[Any]") -> Column:
+def _from_series(series: nw.Series[Any]) -> Column:
     # Nulls go first: they turn whole numbers into floats, and Arrow's dictionaries fill them in.
     missing = series.is_null().to_numpy()
     if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such

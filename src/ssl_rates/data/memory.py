@@ -8,14 +8,13 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ..models.family import Family
 from ..models.space import Theta, Thetas
 
-_T = TypeVar("_T")
 _MAX_BYTES, _MAX_ENTRIES = 2**26, 256
 _KEPT: dict[Any, bytes] = {}
 _LOCK = Lock()
@@ -39,7 +38,7 @@ def digest(model: Family, theta: Theta) -> bytes:
     return hashlib.sha256(b"".join([repr((declared, list(theta))).encode(), *arrays])).digest()
 
 
-def recall(key: Any, compute: Callable[[], _T], still_valid: Callable[[], bool]) -> _T:
+def recall[T](key: Any, compute: Callable[[], T], still_valid: Callable[[], bool]) -> T:
     """The value kept under `key`, or else a new one. Those that were used least lately give way."""
     with _LOCK:
         kept = _KEPT.pop(key, b"")
@@ -49,5 +48,5 @@ def recall(key: Any, compute: Callable[[], _T], still_valid: Callable[[], bool])
             while len(_KEPT) > _MAX_ENTRIES or sum(map(len, _KEPT.values())) > _MAX_BYTES:
                 del _KEPT[next(iter(_KEPT))]
     # The first call gets a copy too: an array's order in memory can move the last bit of a product.
-    value: _T = pickle.loads(found)
+    value: T = pickle.loads(found)
     return value

@@ -108,7 +108,7 @@ class NumericalScores:
         scores, rest = np.empty((len(x), len(self.steps))), ~self.affine
         for k in range(len(self.tables)) if self.affine.any() else ():
             scores[np.ix_(y == k, self.affine)] = self.terms(x[y == k]) @ self.tables[k]
-        for part in blocks(len(x), rest.sum()) if rest.any() and len(x) else ():
+        for part in blocks(len(x), int(rest.sum())) if rest.any() and len(x) else ():
             scores[part, rest] = self._slopes(x[part], y[part], 0) / self.steps[rest]
         return scores
 
@@ -117,7 +117,7 @@ class NumericalScores:
         values = self.model.log_joint(self._stencil(turn), x, y)
         if self._wide:
             slope = (values - self.model.log_joint(Thetas.of(self.theta), x, y)).T / _NARROWER[1]
-            return np.where(np.isfinite(slope), slope, 0.0)
+            return np.asarray(np.where(np.isfinite(slope), slope, 0.0))
         values = values.reshape(4, -1, len(x))
         near, far = (values[0] - values[1]).T / 2, (values[2] - values[3]).T / 4
         gap, slope = np.abs(near - far), (near + (near - far) / 3) / _NARROWER[turn]
@@ -128,7 +128,7 @@ class NumericalScores:
             if not turn and (np.abs(narrow - slope[rows]) > 1e-6 + gap[rows] / 10).any():
                 self.error = 1e-5  # the scores jump, which any rule sees only to first order
             slope[rows] = narrow
-        return slope
+        return np.asarray(slope)
 
 
 def _power_of_two(value: Array) -> Array:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 from scipy.special import softmax
@@ -19,8 +18,6 @@ from .clouds import Clouds, NormalCloud
 from .memory import digest, recall
 from .nodes import grid_knee, grid_nodes, lattice_nodes, line_nodes
 from .scores import NumericalScores
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Rule:
     exact: bool = True
     tried: int = 0
 
-    def take(self, index: slice | Array | int) -> "Rule":
+    def take(self, index: slice | Array | int) -> Rule:
         return Rule(
             self.x[index], self.mass[index], self.y[:, index], self.log_p[:, index], self.exact
         )
@@ -82,7 +79,7 @@ class Truth:
     def _digest(self) -> bytes:
         return digest(self.model, self.theta)
 
-    def shared(self, name: str, compute: Callable[[], _T]) -> _T:
+    def shared[T](self, name: str, compute: Callable[[], T]) -> T:
         """``compute()``, or a copy of what it gave under this `name` for an equal law."""
         key = self._digest, self._pilot_size, name
 
@@ -266,7 +263,7 @@ class Truth:
     def _score_scale(self) -> Array:
         x, y = self.pilot
         scale = np.sqrt(np.square(self.scores(x[:128], y[:128])).mean(0))
-        return np.where(scale > 0, scale, 1.0)
+        return np.asarray(np.where(scale > 0, scale, 1.0))
 
     def _integrands(self, x: Array) -> Array:
         """What a rule must get right: the mass, the traces of I_X and I_XY − I_X, and the scores.

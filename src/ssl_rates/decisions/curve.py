@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from ..numerics.arrays import Array, blocks, plain, quiet
 from ..numerics.checks import number, size_pair, sizes
 from ..simulation.result import ConfidenceInterval
 
-Losses: TypeAlias = Callable[[Array, Array], Array]
+type Losses = Callable[[Array, Array], Array]
 """The loss at total sizes n and m, which broadcast and need not be whole. m may be infinite."""
-Reading: TypeAlias = Callable[[Losses, Array, Array], Array]
+type Reading = Callable[[Losses, Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -30,23 +30,23 @@ class PilotCurve:
     best: Losses
     draws: Losses
 
-    def loss(self, n: Any, m: Any) -> "Estimate":
+    def loss(self, n: Any, m: Any) -> Estimate:
         return self._estimate("Expected loss", n, m, _loss)
 
-    def gain(self, n: Any, m: Any) -> "Estimate":
+    def gain(self, n: Any, m: Any) -> Estimate:
         return self._estimate("Gain over the pilot", n, m, partial(_gain, self.n, self.m))
 
-    def exchange_rate(self, n: Any, m: Any) -> "Estimate":
+    def exchange_rate(self, n: Any, m: Any) -> Estimate:
         return self._estimate("Unlabeled examples per label", n, m, _exchange_rate)
 
-    def labels_for(self, level: float, m: Any) -> "Estimate":
+    def labels_for(self, level: float, m: Any) -> Estimate:
         return self._estimate("Labels that reach the loss", self.n, m, partial(_labels_for, level))
 
-    def worth(self, n: Any, m: Any) -> "Estimate":
+    def worth(self, n: Any, m: Any) -> Estimate:
         return self._estimate("Labels that the unlabeled rows replace", n, m, _worth)
 
     @quiet
-    def _estimate(self, name: str, n: Any, m: Any, read: Reading) -> "Estimate":
+    def _estimate(self, name: str, n: Any, m: Any, read: Reading) -> Estimate:
         labels, rows = np.broadcast_arrays(np.asarray(n, float), np.asarray(m, float))
         best = plain(np.asarray(read(self.best, labels, rows)))
         return Estimate(name, n, m, best, partial(self._quantiles, read, labels, rows))
@@ -109,7 +109,7 @@ def _exchange_rate(losses: Losses, n: Array, m: Array) -> Array:
     """What one more label takes off the loss, over what one more unlabeled row does, if any."""
     here = losses(n, m)
     label, row = here - losses(n + 1, m), here - losses(n, m + 1)
-    return np.where(row > 0, np.maximum(label, 0) / row, np.inf)
+    return np.asarray(np.where(row > 0, np.maximum(label, 0) / row, np.inf))
 
 
 def _worth(losses: Losses, n: Array, m: Array) -> Array:
@@ -119,7 +119,7 @@ def _worth(losses: Losses, n: Array, m: Array) -> Array:
 
 def _labels_for(level: float, losses: Losses, n: Array, m: Array) -> Array:
     labels = _bisected(losses, level, n, m)
-    return np.where(labels < 1e6 * n, np.ceil(labels), np.inf)
+    return np.asarray(np.where(labels < 1e6 * n, np.ceil(labels), np.inf))
 
 
 def _bisected(losses: Losses, level: Any, n: Array, m: Array) -> Array:

@@ -14,8 +14,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import log_ndtr, ndtri, ndtri_exp
+lazy from scipy.sparse import csr_array
 
 from ..numerics.arrays import Array
 from .curve import PilotCurve

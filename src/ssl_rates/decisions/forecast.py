@@ -57,7 +57,7 @@ class Forecast:
         fit: Fit,
         rng: np.random.Generator,
         run: Map,
-    ) -> "Forecast":
+    ) -> Forecast:
         """For the θ of `truth`, fitted to the `labeled` rows and to `m` others at the `weight`."""
         model, theory, n = truth.model, FirstOrder.of(truth, loss), labeled.sizes[0]
         # The errors of a large pilot are those of a smaller one, scaled, if that one is ample.
@@ -125,7 +125,9 @@ def _student_ends(
     centers: Array, spread: Array, freedom: int, floor: float, power: float, tail: float
 ) -> Array:
     reach = stdtrit(freedom, 1 - tail) * spread
-    return np.sort(floor + np.maximum(centers + np.array([-reach, reach]), 0) ** (1 / power), 0)
+    return np.asarray(
+        np.sort(floor + np.maximum(centers + np.array([-reach, reach]), 0) ** (1 / power), 0)
+    )
 
 
 def replicates(model: Family) -> int:

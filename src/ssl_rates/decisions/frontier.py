@@ -32,7 +32,7 @@ class Market:
     def cost(self, counts: Array) -> Any:
         return sum(counts[..., k] * price for k, price in enumerate(self.prices))
 
-    def only(self, kinds: Array) -> "Market":
+    def only(self, kinds: Array) -> Market:
         """The same market, with nothing on offer outside a mask of `kinds`."""
         return replace(self, caps=self.caps * kinds)
 

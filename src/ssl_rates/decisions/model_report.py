@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 from warnings import catch_warnings
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..display.assessment import plot_assessment
-from ..display.axes import Axes
 from ..display.tables import Prose, columns
 from ..learners.maximum_likelihood import MaximumLikelihood
 from ..losses.base import Loss

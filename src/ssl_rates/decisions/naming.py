@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.optimize import least_squares
+lazy from scipy.optimize import least_squares
 
 from ..data.truth import Rule, Truth
 from ..learners.bayes_mixture import BayesMixture

@@ -65,7 +65,7 @@ class Outlook:
         """The labels that the data is worth. Below one it levels off, so that risks stay finite."""
         used = sizes * (self.belief.weights > 0)
         labels = np.nan_to_num(self._one_label / self._gauge.risk(*used.T), nan=np.inf)
-        return np.where(labels < 1, 1 / (2 - labels), labels)
+        return np.asarray(np.where(labels < 1, 1 / (2 - labels), labels))
 
     def _local(self, sizes: Array) -> Array:
         """The risk from small errors in θ."""

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
-from ..display.axes import Axes
 from ..display.plan import plot_labels, plot_plan, plot_shares
 from ..display.tables import Prose, kind_names
 from ..kinds.kind import Kind

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..display.assessment import plot_learning_curves
-from ..display.axes import Axes
 from ..display.tables import Prose, columns, shown
 from ..numerics.arrays import Array
 from .curve import Estimate, PilotCurve, totals

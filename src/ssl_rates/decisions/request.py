@@ -48,7 +48,7 @@ class Request:
         max_extra: Mapping[Kind, int] | None = None,
         label_share: Callable[[Kind], float] = lambda kind: 0.0,
         target_name: str = "target",
-    ) -> "Request":
+    ) -> Request:
         """Read the options of `plan`. Under another `target_name`, a target may have any sign."""
         if (budget is None) == (target is None):
             raise ValueError(

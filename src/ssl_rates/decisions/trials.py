@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 from scipy.special import chdtrc
@@ -14,7 +13,7 @@ from ..numerics.parallel import Map, progress_bar, tracked
 from ..tables.candidates import Candidate
 from ..tables.pilot import Sample, folds
 
-Shares: TypeAlias = tuple[tuple[int, int], ...]
+type Shares = tuple[tuple[int, int], ...]
 """For each level, the number of folds that a fit learns from, and the number in all."""
 
 _SHARES, _LARGER = ((4, 5), (1, 2), (1, 4)), ((4, 5), (2, 3), (2, 4))

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from textwrap import fill
 
+lazy from matplotlib.axes import Axes
+
 from ..numerics.arrays import Array
-from .axes import Axes, axes, literal, scale_from_zero
+from .axes import axes, literal, scale_from_zero
 
 
 def plot_assessment(

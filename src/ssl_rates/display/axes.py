@@ -1,15 +1,9 @@
 """What every figure shares."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..numerics.extras import require
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes as Axes
-else:
-    Axes = object  # so that a signature can name it without importing Matplotlib
 
 
 def axes(ax: Axes | None) -> Axes:

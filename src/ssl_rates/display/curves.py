@@ -5,9 +5,10 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..numerics.arrays import Array
-from .axes import Axes, axes, literal, scale_from_zero
+from .axes import axes, literal, scale_from_zero
 
 _SIZE_LABELS = {"n": "Labeled examples, n", "m": "Unlabeled examples, m"}
 

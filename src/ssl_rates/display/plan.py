@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from textwrap import shorten
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..numerics.arrays import Array
-from .axes import Axes, axes, literal
+from .axes import axes, literal
 
 
 def plot_labels(
@@ -42,7 +43,7 @@ def plot_plan(
     # Quantiles suit any scale of risk, and are rounded to the digits that tell them apart.
     levels = np.quantile(risk[np.isfinite(risk)], [0.05, 0.15, 0.3, 0.45, 0.6, 0.75, 0.87, 0.95])
     places = 1 - np.floor(np.log10(np.gradient(levels) * 3 + 1e-300)).astype(int)
-    levels = np.unique(list(map(round, levels.tolist(), places.tolist())))
+    levels = np.unique(list(map(round, levels.tolist(), places.tolist(), strict=True)))
     levels = levels[(risk.min() < levels) & (levels < risk.max())]
     if len(levels):
         contours = ax.contour(n, m, risk, levels, colors="0.6", linewidths=0.9)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
-from .axes import Axes, axes, literal
+from .axes import axes, literal
 
 
 def regime_curves(regimes: list[Mapping[str, Any]], quantity: str, ax: Axes | None) -> Axes:

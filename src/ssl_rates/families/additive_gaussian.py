@@ -104,6 +104,6 @@ def _log_normal(
     )
     gap = center - mean
     squares = second + gap * (2 * first + count * gap)
-    return np.where(
-        count > 0, -0.5 * (squares / variance + count * np.log(2 * np.pi * variance)), 0
+    return np.asarray(
+        np.where(count > 0, -0.5 * (squares / variance + count * np.log(2 * np.pi * variance)), 0)
     )

@@ -89,7 +89,7 @@ class CastelliCover(Family):
         fixed = np.where(counts > 0, counts * self._log_densities(rows.x), 0.0).sum((0, 2))
         sizes = counts.sum(2, keepdims=True)
         total = np.where(sizes > 0, sizes * _log_weights(thetas, len(fixed)), 0.0).sum(0)
-        return np.asarray(np.fmax(total + fixed[:, None], -np.inf)).ravel()
+        return np.ravel(np.fmax(total + fixed[:, None], -np.inf))
 
     def breaks(self, theta: Theta) -> Array:
         return np.unique([law.support for law in self._laws] or [(0.0, 1.0)])

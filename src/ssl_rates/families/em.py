@@ -9,7 +9,7 @@ as the first guess of limited-memory BFGS (compare Jamshidian and Jennrich, 1997
 from collections.abc import Iterator
 
 import numpy as np
-import scipy
+lazy from scipy import optimize
 
 from ..models.rows import Rows
 from ..numerics.arrays import Array, blocks
@@ -148,7 +148,7 @@ class Problem:
         if len(sets):
             natural = self.estimate(peaks[sets])
             fits = self.labeled[sets] @ natural.mT
-            orders = np.array([scipy.optimize.linear_sum_assignment(-fit)[1] for fit in fits])
+            orders = np.array([optimize.linear_sum_assignment(-fit)[1] for fit in fits])
             lost = np.flatnonzero(((orders != np.arange(self.classes)) & seen[sets]).any(1))
             if len(lost):
                 yield sets[lost], natural[lost[:, None], orders[lost]]

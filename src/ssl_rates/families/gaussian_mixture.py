@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.linalg import block_diag
+lazy from scipy.linalg import block_diag
 
 from ..models.discriminant import Discriminant, reduced_rule
 from ..models.family import MAX_CLASSES, MAX_FEATURES, Nodes
@@ -137,7 +137,7 @@ class GaussianMixture(Tiled):
         else:
             means = u[:, self.space.slices["means"]].reshape(len(u), self.n_classes, *self._shape)
             value = log_mean_prior(means, root)
-        return np.where(np.isfinite(value), value, -np.inf)
+        return np.asarray(np.where(np.isfinite(value), value, -np.inf))
 
     def scores(self, theta: Theta, x: Array, y: Array) -> Array:
         out, where = np.zeros((len(x), self.space.size)), self.space.slices

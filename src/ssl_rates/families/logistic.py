@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.special import expit
+lazy from scipy.linalg import block_diag
 
 from ..models.discriminant import discriminant_frame, level_for, reduced_rule
 from ..models.family import MAX_FEATURES, Nodes

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import scipy
+lazy from scipy import stats
 
 from ..models.family import MAX_CLASSES, Nodes
 from ..models.parameters import Simplex
@@ -164,7 +164,7 @@ class NaiveBayes(Tiled):
     def nodes(self, theta: Theta, level: int) -> Nodes:
         if prod(self.n_categories) <= _MAX_CELLS:
             return Nodes(self._grid, np.exp(self.log_marginal(Thetas.of(theta), self._grid)[0]))
-        sobol = scipy.stats.qmc.Sobol(1 + self.n_features, rng=np.random.default_rng(level))
+        sobol = stats.qmc.Sobol(1 + self.n_features, rng=np.random.default_rng(level))
         x, _ = self._invert(theta, sobol.random_base2(13 + level).T)
         return Nodes(x, np.full(len(x), 1 / len(x)), exact=False)
 

@@ -5,7 +5,6 @@ for each feature if it is diagonal. Means are (..., blocks, q) to match.
 """
 
 from functools import cache, cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from .tiled import softplus_sum
 _LOG_2PI = float(np.log(2 * np.pi))
 _MAX_CANCELLATION = 1e3
 
-Moments: TypeAlias = tuple[Array, Array, Array, Array]
+type Moments = tuple[Array, Array, Array, Array]
 
 
 def log_det(triangle: Array) -> Array:
@@ -150,7 +149,9 @@ class Normals:
         gap = times(root, center.reshape(first.shape) - self.mean[:, k])
         squares = (times(root, second) * root).sum(3, keepdims=True)
         squares += gap * (2 * times(root, first) + count[:, None, None, None] * gap)
-        return np.where(count > 0, count * self.log_peak[:, k] - 0.5 * squares.sum((1, 2, 3)), 0.0)
+        return np.asarray(
+            np.where(count > 0, count * self.log_peak[:, k] - 0.5 * squares.sum((1, 2, 3)), 0.0)
+        )
 
     def log_sum_of_pair(self, rows: Rows) -> tuple[Array, Array]:
         """Σ counts × log p(x) for two classes, as log p(x, 0) + log(1 + odds).

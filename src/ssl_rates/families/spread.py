@@ -65,7 +65,7 @@ class Spread:
         unit = self.covariance[s, 0] / np.sqrt(variance) / np.sqrt(variance)[:, None]
         copies = np.argwhere(np.tril(1 - unit**2 < DEPENDENT, -1))
         if len(copies) and rows >= 4:
-            column, others = copies[0, 0], copies[0, 1:]
+            column, others = int(copies[0, 0]), copies[0, 1:].tolist()
         elif column < rows - 2:
             slopes = np.abs(np.linalg.solve(unit[:column, :column], unit[:column, column]))
             others = np.flatnonzero(slopes > 1e-5 * slopes.max())

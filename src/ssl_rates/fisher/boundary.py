@@ -36,7 +36,7 @@ class Lines:
 
     def __init__(
         self,
-        sweep: "Sweep",
+        sweep: Sweep,
         directions: Array,
         which: int,
         origin: Array,
@@ -48,7 +48,7 @@ class Lines:
         self.directions, self.which = directions, which
         self.origin, self.stops, self.weight = origin, stops, weight
 
-    def stand_for(self, at: Array, kernel: Callable[[Array], Array]) -> "Lines":
+    def stand_for(self, at: Array, kernel: Callable[[Array], Array]) -> Lines:
         """Turn the weights from the masses of the points `at` on the lines into cross-sections.
 
         That takes a density along each line, and any will do that vanishes where p(x) does. This

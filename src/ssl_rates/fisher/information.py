@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigvalsh
+lazy from scipy.linalg import eigvalsh
 
 from ..data.truth import Rule, Truth
 from ..display.tables import Table

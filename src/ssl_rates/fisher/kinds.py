@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.special import softmax
+lazy from scipy.linalg import block_diag
 
 from ..data.faults import examine
 from ..data.truth import Rule, Truth

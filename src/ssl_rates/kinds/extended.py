@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from ..models.parameters import Interval, Parameter
 from ..models.rows import Data, Rows
 from ..models.space import Space, Theta, Thetas
 from ..numerics.arrays import Array, quiet
-
-if TYPE_CHECKING:
-    from .kind import Kind
+lazy from .kind import Kind
 
 MAX_KINDS = 8
 _SCALE = 10.0  # of the Cauchy prior: about flat for a log odds, and no bar to a far larger value
@@ -47,7 +45,7 @@ class ExtendedModel:
     """
 
     def __init__(
-        self, model: Family, kinds: Iterable["Kind"] = (), classes: Sequence[Any] | None = None
+        self, model: Family, kinds: Iterable[Kind] = (), classes: Sequence[Any] | None = None
     ) -> None:
         self.model, self.kinds = model, tuple(kinds)
         self.classes = model.classes if classes is None else tuple(classes)
@@ -96,7 +94,7 @@ class ExtendedModel:
         base: Thetas = thetas.memo[self]
         return base
 
-    def own(self, kind: "Kind", theta: Theta) -> Theta:
+    def own(self, kind: Kind, theta: Theta) -> Theta:
         """A kind's parameters, under the names that it gave them."""
         return {name: theta[free] for name, free in self._names[kind].items()}
 
@@ -115,7 +113,7 @@ class ExtendedModel:
         copies = {k: base[own.replaces] for k, own in self.unknowns.items() if own.replaces}
         return Thetas(neutral | base | copies)
 
-    def columns(self, kind: "Kind") -> list[int]:
+    def columns(self, kind: Kind) -> list[int]:
         """Where a kind's parameters lie among the free entries."""
         parts = self.own(kind, self.space.slices).values()
         return [i for part in parts for i in range(part.start, part.stop)]

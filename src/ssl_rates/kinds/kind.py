@@ -89,7 +89,7 @@ class Kind:
             found[name] = Unknown(Interval.given(f"bounds[{name!r}]", ends), value)
         return found
 
-    def _owner(self, kinds: Sequence["Kind"]) -> "Kind":
+    def _owner(self, kinds: Sequence[Kind]) -> Kind:
         """The kind whose parameters this one uses."""
         return self
 

@@ -10,7 +10,7 @@ in log loss, summed over as many rows as are labeled.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import gammaincc, huber, log_softmax, ndtr, softmax
@@ -21,7 +21,7 @@ from ..models.space import Thetas
 from ..numerics.arrays import Array, blocks, log_sum_exp, quiet
 from .smooth_test import DEGREE, p_value, power_sums
 
-Fit: TypeAlias = Callable[[Rows, Rows, Thetas | None], Fits]
+type Fit = Callable[[Rows, Rows, Thetas | None], Fits]
 """Maximum likelihood on labeled and unlabeled rows, uphill from each set's θ if one is given."""
 
 _SHARE = 1 / 8  # λ in the prior: the rule's one choice, between false alarms and missed ones
@@ -74,7 +74,7 @@ class Folds(NamedTuple):
     ends: list[Fits]
     optimism: Array
 
-    def take(self, sets: Array) -> "Folds":
+    def take(self, sets: Array) -> Folds:
         own = (_FOLDS * sets[:, None] + np.arange(_FOLDS)).ravel()
         return Folds(self.held.take(own), [end.take(own) for end in self.ends], self.optimism[sets])
 
@@ -124,7 +124,7 @@ class Pilots:
         tests = np.vstack([_confidence(model, full.thetas, labeled), tests])
         return cls(model, fit, labeled, unlabeled, least, alone, full, change, tests)
 
-    def take(self, sets: Array) -> "Pilots":
+    def take(self, sets: Array) -> Pilots:
         labeled, unlabeled = self.labeled.take(sets), self.unlabeled.take(sets).occupied()
         labeled, folds = (
             (labeled, self.folds.take(sets)) if self.folds else (labeled.occupied(), None)
@@ -181,7 +181,7 @@ class Pilots:
         nothing_to_weigh = self.labeled.sizes * self.unlabeled.sizes == 0
         return np.asarray((self.doubt(self.p_values) < 0.5) & ~self.faint | nothing_to_weigh)
 
-    def folded(self, rng: np.random.Generator) -> "Pilots":
+    def folded(self, rng: np.random.Generator) -> Pilots:
         """With `folds`: the fits at both ends are made again without each."""
         held = self.labeled.take(self._owner)
         held = replace(held, counts=_deal(self.model, self.labeled, rng))

@@ -57,10 +57,8 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
         peaks = replace(fresh, converged=fresh.converged | peaks.converged)
     peaks, u, converged = _highest(peaks), np.zeros((f.count, f.space.size)), every < 0
     u[peaks.sets], converged[peaks.sets] = peaks.center, peaks.converged
-    lost = np.setdiff1d(every, peaks.sets).tolist()
-    return Fits(
-        _onto_bounds(whole, u), converged, dict.fromkeys(lost, "the data has no likelihood")
-    )
+    faults = dict.fromkeys(np.setdiff1d(every, peaks.sets).tolist(), "the data has no likelihood")
+    return Fits(_onto_bounds(whole, u), converged, faults)
 
 
 def _highest(peaks: Peaks) -> Peaks:

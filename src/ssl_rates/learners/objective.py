@@ -48,7 +48,7 @@ class Objective:
         """The cost of all calls so far. It is a formula, so that a seed fixes every result."""
         return self._spent[0]
 
-    def one(self, index: int) -> "Objective":
+    def one(self, index: int) -> Objective:
         return replace(self, data=tuple(rows.one(index) for rows in self.data))
 
     def __call__(self, u: Array, sets: Array | None = None) -> Array:
@@ -82,7 +82,7 @@ class Objective:
                 total[~extended.model.valid(extended.base(thetas))] = -np.inf
         return np.where(total < np.inf, total, -np.inf)
 
-    def quickened(self) -> "Objective":
+    def quickened(self) -> Objective:
         """The same up to a constant for each set, and far cheaper if rows can be `lumped`."""
         if not (lumps := self.extended.lumps):
             return self
@@ -92,7 +92,7 @@ class Objective:
             labeled = lumped(self.extended.model, None, labeled, lumps)
         return replace(self, data=(labeled, unlabeled), quick=quick)
 
-    def tangent(self, u: Array, sets: Array) -> "Objective | None":
+    def tangent(self, u: Array, sets: Array) -> Objective | None:
         """A far cheaper likelihood with the same gradient at each u, if there is one."""
         model, discrete = self.quick or self.extended.model, self.extended.model.discrete.any()
         if self.vacant is not None or (discrete and not self.quick) or not self.extended.lumps:

@@ -30,14 +30,16 @@ class Predictive:
     parts: int = 1
 
     @classmethod
-    def plug_in(cls, model: Family, thetas: Thetas) -> "Predictive":
+    def plug_in(cls, model: Family, thetas: Thetas) -> Predictive:
         return cls(model, thetas, np.zeros((thetas.count, 1)), np.arange(thetas.count))
 
     @cached_property
     def _top(self) -> Array:
         """Each set's greatest log weight. That of 10¹² rows would round a density away."""
         first = np.flatnonzero(np.diff(self.owner // self.parts, prepend=-1))
-        return np.nan_to_num(np.maximum.reduceat(self.log_weight.max(1), first), neginf=0)
+        return np.asarray(
+            np.nan_to_num(np.maximum.reduceat(self.log_weight.max(1), first), neginf=0)
+        )
 
     def _mix(self, density: Callable[..., Array], labels: int, x: Array, *y: Array) -> Array:
         """log Σ w exp ``density(thetas, x, *y)`` less `_top`, from (labels, thetas, points)."""

@@ -132,7 +132,7 @@ class Prior:
             total += self._joint.logpdf(np.column_stack(list(self.extended.base(thetas).values())))
         if self._jeffreys and (held := np.isfinite(total)).any():
             total[held] += self._log_jeffreys(self.extended.base(thetas.take(held)))
-        return np.where(total < np.inf, total, -np.inf)
+        return np.asarray(np.where(total < np.inf, total, -np.inf))
 
     def _log_jeffreys(self, thetas: Thetas) -> Array:
         """½ log det of I_XY, within the block of the parameters that take this prior."""
@@ -144,14 +144,15 @@ class Prior:
                     f"past 2 parameters, and {model!r} has {model.space.size}; use another"
                 )
             joint = np.array([self._joint_information(thetas, g) for g in range(thetas.count)])
-        block = np.r_[tuple(self.space.slices[name] for name in self._jeffreys)]
+        every = np.arange(self.space.size)
+        block = np.hstack([every[self.space.slices[name]] for name in self._jeffreys])
         return np.asarray(np.linalg.slogdet(joint[:, block[:, None], block])[1] / 2)
 
     def _joint_information(self, thetas: Thetas, index: int) -> Array:
         truth = Truth(self.extended.model, thetas.one(index), pilot_size=512)
         try:
             return np.asarray(matrices(truth, truth.rule(0))[0])
-        except (ValueError, OverflowError):  # so extreme a θ that the sampler fails
+        except ValueError, OverflowError:  # so extreme a θ that the sampler fails
             return np.zeros((truth.model.space.size,) * 2)
 
     def escapes(self, f: LogDensity, peak: Peaks) -> str | None:

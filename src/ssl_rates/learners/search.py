@@ -38,7 +38,7 @@ class Hints(NamedTuple):
     effort: int = 1
     whole: bool = True
 
-    def first(self, size: int) -> "Hints":
+    def first(self, size: int) -> Hints:
         """The hints for a fit of the first parameters alone, to another part of the data."""
         if (peaks := self.peaks) is None:
             return self

@@ -20,7 +20,7 @@ class Loss:
     smooth = True
     """False for the 0-1 loss, whose risk comes from the decision boundary alone."""
 
-    def for_model(self, model: Family) -> "Loss":
+    def for_model(self, model: Family) -> Loss:
         """This loss, made ready for the labels of `model`."""
         return self
 

@@ -210,7 +210,7 @@ class VectorChoice(Choice):
 
     def best(self, q: Array, y: Array) -> Array:
         if self.proper:
-            return np.maximum(q, 1e-300)
+            return np.asarray(np.maximum(q, 1e-300))
         if len(q) > 2:
             raise ValueError(
                 "with more than two classes, a loss on probability vectors must be proper: the "

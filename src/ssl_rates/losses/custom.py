@@ -47,7 +47,7 @@ class CustomLoss(Loss):
     """
 
     _model: Family | None = None
-    _last: "tuple[CustomLoss, Array] | None" = None
+    _last: tuple[CustomLoss, Array] | None = None
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class CustomLoss(Loss):
         return {**vars(self), "_last": None}
 
     @quiet
-    def for_model(self, model: Family) -> "CustomLoss":
+    def for_model(self, model: Family) -> CustomLoss:
         if self._model is model:
             return self
         if self._last is not None:
@@ -81,7 +81,7 @@ class CustomLoss(Loss):
             self._last = bound, bound._signature()
         return bound
 
-    def _bound(self, model: Family, classes: list[Any] | None) -> "CustomLoss":
+    def _bound(self, model: Family, classes: list[Any] | None) -> CustomLoss:
         bound = copy.copy(self)
         vars(bound).pop("_choice", None)
         bound._model, bound._classes = model, classes

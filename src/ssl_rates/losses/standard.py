@@ -38,7 +38,7 @@ class BrierLoss(Loss):
     name, beta = "squared", 0.5
 
     def decide(self, log_q: Array, y: Array) -> Array:
-        return np.exp(log_q)
+        return np.asarray(np.exp(log_q))
 
     def regret(self, log_p: Array, decision: Array, y: Array) -> Array:
         return np.asarray(np.square(decision - np.exp(log_p)).sum(0) / 2)

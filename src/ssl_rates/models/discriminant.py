@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import null_space
 from scipy.special import ndtr
+lazy from scipy.linalg import null_space
 
 from ..numerics.arrays import Array, blocks, log_sum_exp
 from ..numerics.quadrature import MAX_GRID_DIMENSION, normal_rule
@@ -103,7 +103,7 @@ class Discriminant:
             matrix, every = p[:, None] * -p, np.arange(len(p))
             matrix[every, every] = 0.0
             matrix[every, every] = -matrix.sum(0)  # p (1 − p), with no cancellation
-            return matrix
+            return np.asarray(matrix)
 
         return self.integrate(doubt, level, seed)
 

@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
-import scipy
+lazy from scipy import special, stats
 
 from ..numerics.arrays import Array, inverse_root
 
@@ -72,7 +72,7 @@ class Classic(Frozen):
 
     @property
     def kind(self) -> Any:
-        shared = hasattr(scipy.stats, self.name)  # unlike a histogram, which holds data of its own
+        shared = hasattr(stats, self.name)  # unlike a histogram, which holds data of its own
         return self.name if shared else id(self.dist), *(a.shape for a in self.arguments)
 
     @property
@@ -147,13 +147,15 @@ class Classic(Frozen):
 
 def _student(z: Array, df: Array) -> Array:
     df = np.minimum(df, 1e30)
-    constant = np.log(scipy.special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
+    constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
     return np.asarray(constant - (df + 1) / 2 * np.log1p(z * z / df))
 
 
 def _lognormal(z: Array, s: Array) -> Array:
     log = np.log(z)
-    return np.where(z > 0, -0.5 * (log / s) ** 2 - log - np.log(s * np.sqrt(2 * np.pi)), -np.inf)
+    return np.asarray(
+        np.where(z > 0, -0.5 * (log / s) ** 2 - log - np.log(s * np.sqrt(2 * np.pi)), -np.inf)
+    )
 
 
 # SciPy takes the log of Laplace's density, which underflows, and is slow on the others.

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import scipy
+lazy from scipy import stats
 
 from ..numerics.arrays import Array
 from .frozen import MAX_SHAPE, Classic, Frozen, Normal
@@ -92,13 +92,13 @@ def _read(part: Any, name: str, count: int) -> Any:
         raise ValueError(
             f"{name} must be a SciPy distribution, such as stats.norm(0, 1), not {part!r:.80}"
         )
-    if isinstance(getattr(part, "dist", None), scipy.stats.rv_continuous | scipy.stats.rv_discrete):
+    if isinstance(getattr(part, "dist", None), stats.rv_continuous | stats.rv_discrete):
         shapes, loc, scale = part.dist._parse_args(*part.args, **part.kwds)
         return Classic([_column(value, count) for value in (loc, scale, *shapes)], part.dist)
     if type(part).__name__ == "multivariate_normal_frozen" and not part.allow_singular:
         cov = np.asarray(part.cov, float)
         if part.dim > 8 and np.count_nonzero(cov) == part.dim:  # which saves a matrix product
-            return Classic([part.mean[None], np.sqrt(np.diag(cov))[None]], scipy.stats.norm)
+            return Classic([part.mean[None], np.sqrt(np.diag(cov))[None]], stats.norm)
         return Normal([part.mean[None], cov[None]])
     return _Other(part, count)
 

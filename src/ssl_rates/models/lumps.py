@@ -31,7 +31,7 @@ class Form(NamedTuple):
 
     @classmethod
     @quiet
-    def of(cls, model: Family) -> "Form":
+    def of(cls, model: Family) -> Form:
         """Tried at random θ, on triples of draws of which some are moved far into the tails."""
         if model.classes is None:
             return cls(0, False)

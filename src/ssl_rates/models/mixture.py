@@ -161,7 +161,7 @@ class MixtureModel(Family):
             raise
 
     @cached_property
-    def _slopes(self) -> "_Slopes | None":
+    def _slopes(self) -> _Slopes | None:
         """The classes as linear functions of θ, if they are so all over the space."""
         (origin, other, _), space = self.space.entries(self.probes()), self.space
         steps = np.vstack([0 * origin, np.diag(other - origin)])
@@ -171,7 +171,7 @@ class MixtureModel(Family):
         far = space.constrain(np.random.default_rng(0).logistic(size=(24, space.size)))
         return slopes if frozen and corners.weights.any(0).all() and self._on(slopes, far) else None
 
-    def _on(self, slopes: "_Slopes", thetas: Thetas) -> bool:
+    def _on(self, slopes: _Slopes, thetas: Thetas) -> bool:
         looped, rows = self._in_turn(thetas), self._trial_rows
         return same_result(
             _table(looped, rows), _table, slopes.at(self.space.entries(thetas)), rows

@@ -8,6 +8,7 @@ import numpy as np
 from ..numerics.arrays import Array, Seed, quiet
 from ..numerics.checks import size as whole
 from .space import Theta
+lazy from .written import lift  # the adapter is itself a Model
 
 
 class Model:
@@ -66,8 +67,6 @@ class Model:
     @quiet
     def sample(self, theta: Any, size: int, *, rng: Seed = None) -> tuple[Array, Array]:
         """Return `size` labeled rows ``(x, y)`` drawn at `theta`."""
-        from .written import lift  # the adapter is itself a Model
-
         family = lift(self)
         theta, size = family.space.parse(theta), whole("size", size, 0, 10**8 // family.n_features)
         x, y = family.generate(theta, size, np.random.default_rng(rng))

@@ -88,11 +88,11 @@ class Interval(Parameter):
     depth: float = _MAX_LOG  # how far u follows a value toward the lower bound
 
     @classmethod
-    def given(cls, name: str, ends: Any) -> "Interval":
+    def given(cls, name: str, ends: Any) -> Interval:
         """Read a user's (low, high), where arrays give the parameter its shape."""
         try:
             low, high = np.broadcast_arrays(*ends)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             low = high = np.zeros(())
         if not low.ndim or not low.size:
             return cls(*interval(name, ends))

@@ -6,7 +6,6 @@ is there. The first two serve only a model that has passed against the third, an
 """
 
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -15,9 +14,7 @@ from ..numerics.arrays import Array, blocks, log_sum_exp, quiet
 from ..numerics.quadrature import bisected_rule, sinh_rule
 from .parameters import Interval
 from .space import Thetas
-
-if TYPE_CHECKING:
-    from .family import Family
+lazy from .family import Family
 
 _SMOOTH_LEVELS = 4  # past these, bisection takes fewer nodes than the trapezoid rule
 FINEST = 8
@@ -27,7 +24,7 @@ class LabelIntegral:
     """∫ p_θ(x, y) dy, in the unconstrained coordinate u of y."""
 
     @quiet
-    def __init__(self, model: "Family") -> None:
+    def __init__(self, model: Family) -> None:
         self.model, self.support = model, Interval(*model.label_support)
         self._normal, self._level = True, 0
         self._anywhere: Thetas | None = None
@@ -148,7 +145,7 @@ class _Slices:
         # An error in the bend grows with the square of the distance to the peak.
         error = (np.abs(d - a - 6 * slope) + 4e-16 * np.abs(b)) * (1 + (slope / bend) ** 2)
         good = (error < 1e-9 * (1 + np.abs(value))) | np.isneginf(np.maximum(b, c))
-        return np.where(good, np.fmax(value, -np.inf), np.nan)
+        return np.asarray(np.where(good, np.fmax(value, -np.inf), np.nan))
 
     @cached_property
     def _peak(self) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Training sets, in the one form that everything inside the package uses."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Rows:
     counts: Array
 
     @classmethod
-    def of(cls, x: Array, y: Array | None = None, counts: Array | None = None) -> "Rows":
+    def of(cls, x: Array, y: Array | None = None, counts: Array | None = None) -> Rows:
         """One training set, whose rows count once each unless `counts` says otherwise."""
         y = np.zeros(len(x), int) if y is None else y
         return cls(x, y, (np.ones(len(x)) if counts is None else counts)[None])
@@ -38,31 +38,31 @@ class Rows:
         """The number of examples in each set."""
         return np.asarray(self.counts.sum(1))
 
-    def take(self, sets: Array | slice) -> "Rows":
+    def take(self, sets: Array | slice) -> Rows:
         if self.x.ndim == 2:
             return Rows(self.x, self.y, self.counts[sets])
         if np.array_equal((every := np.arange(len(self.x)))[sets], every):
             return self  # which saves a copy of every row
         return Rows(self.x[sets], self.y[sets], self.counts[sets])
 
-    def part(self, rows: Array | slice) -> "Rows":
+    def part(self, rows: Array | slice) -> Rows:
         return Rows(self.x[..., rows, :], self.y[..., rows], self.counts[:, rows])
 
-    def scaled(self, weight: Array | float) -> "Rows":
+    def scaled(self, weight: Array | float) -> Rows:
         """The same rows, counted `weight` times over: one number, or one for each set."""
         return Rows(self.x, self.y, self.counts * np.reshape(weight, (-1, 1))).occupied()
 
-    def occupied(self) -> "Rows":
+    def occupied(self) -> Rows:
         """Without the rows that count in no set."""
         held = self.counts.any(0)
         return self if held.all() else self.part(np.flatnonzero(held))
 
-    def one(self, index: int) -> "Rows":
+    def one(self, index: int) -> Rows:
         """One of the sets, as a batch of one with no axis of sets in x and y."""
         own = index if self.x.ndim == 3 else slice(None)
         return Rows(self.x[own], self.y[own], self.counts[index][None]).occupied()
 
-    def merged(self) -> "Rows":
+    def merged(self) -> Rows:
         """A batch of one with equal rows merged, in an order that is free of units and of input."""
         if not len(self.x):
             return self
@@ -78,7 +78,7 @@ class Rows:
         return Rows(x if len(first) == len(x) else x[first], y[first], counts).occupied()
 
 
-Data: TypeAlias = tuple[Rows, ...]
+type Data = tuple[Rows, ...]
 """The labeled rows, the unlabeled ones, and then those of any other kinds."""
 
 
@@ -92,11 +92,11 @@ class Fits(NamedTuple):
     converged: Array
     faults: dict[int, str]
 
-    def take(self, sets: Array) -> "Fits":
+    def take(self, sets: Array) -> Fits:
         faults = {new: self.faults[old] for new, old in enumerate(sets) if old in self.faults}
         return Fits(self.thetas.take(sets), self.converged[sets], faults)
 
-    def put(self, sets: Array, others: "Fits") -> "Fits":
+    def put(self, sets: Array, others: Fits) -> Fits:
         """These fits, with the `others` in the places `sets`."""
         order = np.arange(len(self.converged))
         order[sets] = len(order) + np.arange(len(sets))

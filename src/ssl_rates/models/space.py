@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+lazy from scipy.linalg import block_diag
 
 from ..numerics.arrays import Array
 from ..numerics.checks import numbers
 from .parameters import Interval, Parameter
 
-Theta: TypeAlias = dict[str, Any]
+type Theta = dict[str, Any]
 """One value of every parameter, by name."""
 
 
@@ -26,14 +26,14 @@ class Thetas(dict[str, Array]):
         return {}
 
     @classmethod
-    def of(cls, *thetas: Theta) -> "Thetas":
+    def of(cls, *thetas: Theta) -> Thetas:
         return cls({name: np.array([theta[name] for theta in thetas]) for name in thetas[0]})
 
     @property
     def count(self) -> int:
         return len(next(iter(self.values())))
 
-    def take(self, index: slice | Array) -> "Thetas":
+    def take(self, index: slice | Array) -> Thetas:
         return Thetas({name: values[index] for name, values in self.items()})
 
     def one(self, index: int) -> Theta:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Seed: TypeAlias = Any
+type Array = NDArray[Any]
+type Seed = Any
 """Whatever `numpy.random.default_rng` takes, or a `RandomState`."""
 
 BLOCK = 2**17
@@ -21,15 +21,12 @@ np.empty(30_000_000, np.uint8)
 
 _SMALL = 4  # a batch of matrices up to this size is fastest with the batch innermost in memory
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
-
-def quiet(function: Callable[_P, _T]) -> Callable[_P, _T]:
+def quiet[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Silence NumPy's floating-point warnings: log 0 = −∞ is an ordinary value here."""
 
     @wraps(function)
-    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)
 

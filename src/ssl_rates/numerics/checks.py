@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from annotationlib import Format
+from collections.abc import Callable, Mapping
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,16 @@ def warn(message: str) -> None:
     warnings.warn(message, AccuracyWarning, stacklevel=depth + 1)
 
 
+def arguments(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """What a user's function takes. Its annotations may name types that were never imported."""
+    return inspect.signature(function, annotation_format=Format.STRING).parameters
+
+
 def generator(rng: Seed) -> np.random.Generator:
     """A generator of our own, seeded from `rng`, so that any kind of seed can spawn streams."""
     try:
         return np.random.default_rng(np.random.default_rng(rng).integers(2**62, size=2))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"rng must be a whole number from 0 up, a NumPy generator or None, not {rng!r:.80}"
         ) from None
@@ -39,7 +45,7 @@ def numbers(name: str, value: Any) -> Array:
         if np.iscomplexobj(value) or isinstance(value, str) or value is None:
             raise TypeError
         return np.asarray(value, dtype=float)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ValueError(f"{name} must be made of real numbers, not {value!r:.80}") from None
 
 
@@ -62,7 +68,7 @@ def interval(name: str, value: Any) -> tuple[float, float]:
     try:
         low, high = value
         low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.nan
     if not low < high:
         raise ValueError(f"{name} must be (low, high) with low < high, not {value!r:.80}")

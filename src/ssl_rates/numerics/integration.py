@@ -33,11 +33,11 @@ class Points:
         mean = weight @ offset / weight.sum()
         return mean, weight @ np.square(offset - mean) / weight.sum()
 
-    def pruned(self) -> "Points":
+    def pruned(self) -> Points:
         held = self.log_weight >= self.log_weight.max() - 50
         return Points(self.u[held], self.log_weight[held])
 
-    def distance(self, other: "Points") -> float:
+    def distance(self, other: Points) -> float:
         """The larger of the gap in log total and the typical gap in mean and spread."""
         (mean, variance), (other_mean, other_variance) = self._moments, other._moments
         move = self.u[0] - other.u[0] + mean - other_mean

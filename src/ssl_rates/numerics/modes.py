@@ -36,7 +36,7 @@ class Peaks:
     @classmethod
     def at(
         cls, f: LogDensity, center: Array, root: Array | None = None, sets: Array | None = None
-    ) -> "Peaks":
+    ) -> Peaks:
         """Points from which to climb, with a guess at their shape."""
         count, size = center.shape
         sets = np.zeros(count, int) if sets is None else sets
@@ -49,10 +49,10 @@ class Peaks:
     def __len__(self) -> int:
         return len(self.sets)
 
-    def __getitem__(self, index: Any) -> "Peaks":
+    def __getitem__(self, index: Any) -> Peaks:
         return Peaks(*(array[index] for array in self._arrays()))
 
-    def __add__(self, other: "Peaks") -> "Peaks":
+    def __add__(self, other: Peaks) -> Peaks:
         """All the peaks of both, in order of their sets."""
         both = Peaks(*map(np.concatenate, zip(self._arrays(), other._arrays(), strict=True)))
         return both[np.argsort(both.sets, kind="stable")]
@@ -86,7 +86,7 @@ class Peaks:
         np.maximum.at(best, self.sets, values)
         return np.asarray(best[self.sets])
 
-    def distinct(self) -> "Peaks":
+    def distinct(self) -> Peaks:
         """Without repeats; by set, and in each the highest first."""
         peaks = self[np.lexsort((-self.height, self.sets))]
         kept = peaks.height > -np.inf

@@ -10,13 +10,13 @@ from copy import copy
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import uuid4
 
 from .extras import require
 
-Map: TypeAlias = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
-Workers: TypeAlias = int | Map
+type Map = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+type Workers = int | Map
 
 _MAP_LIKE = "a map-like callable such as client.map or pool.map"
 _RETRIES = 3  # deaths in a row with no result between them, as many as Dask allows a task
@@ -38,7 +38,7 @@ def mapper(workers: Workers) -> Map:
     return partial(_spread, partial(_locally, joblib, count))
 
 
-def _locally(joblib: Any, count: int, job: "_Job", tasks: list["_Parcel"]) -> Iterator[Any]:
+def _locally(joblib: Any, count: int, job: _Job, tasks: list[_Parcel]) -> Iterator[Any]:
     """Run `tasks` on local processes. If one dies, start new ones for the tasks that are left."""
     left, deaths = dict(enumerate(tasks)), 0
     while left:

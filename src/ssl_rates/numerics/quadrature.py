@@ -5,9 +5,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import scipy
-from scipy.linalg import block_diag
 from scipy.special import eval_legendre, ndtri, roots_hermitenorm, roots_jacobi, roots_legendre
+lazy from scipy import stats
+lazy from scipy.linalg import block_diag
 
 from .arrays import Array, log_sum_exp
 
@@ -142,7 +142,7 @@ def grid(axes: list[Array]) -> Array:
 
 def sobol(dimension: int, count: int, rng: np.random.Generator) -> Array:
     """Scrambled Sobol' points inside the unit cube. Each run of 2^k of them is evenly spread."""
-    engine = scipy.stats.qmc.Sobol(dimension, rng=rng)
+    engine = stats.qmc.Sobol(dimension, rng=rng)
     return np.asarray(engine.random_base2(int(np.ceil(np.log2(count))))[:count] + 2.0**-31)
 
 

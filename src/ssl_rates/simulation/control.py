@@ -152,7 +152,7 @@ class Control:
         total = np.abs(total) if truth.rule(0).exact else total  # random errors do cancel
         return float(abs(total.reshape(6, -1).mean(0) @ weight) / (weight.sum() or 1.0))
 
-    def distance(self, other: "Control") -> float:
+    def distance(self, other: Control) -> float:
         """How far the risk moves between the measures of two controls, relative to itself."""
         move, spread = other.mean - self.mean, other.covariance - self.covariance
         change = abs(self.slope @ move) + abs(move @ self.hessian @ move) / 2

@@ -93,7 +93,7 @@ class Engine:
             tests = (landscape.belief.exact_tester or pool()) if first.test and not shared else None
             return shared or Batched(landscape, tests, self._rows)
 
-        self._adopt(list(map(fitter, landscapes, outsiders)))
+        self._adopt(list(map(fitter, landscapes, outsiders, strict=True)))
         self.shared = alone and isinstance(self.fitters[0], SharedNodes)
         # A plug-in rule's risk in many directions is near normal, and has few controls to weigh.
         wide = first.space.size > 8 and all(fitter.plug_in for fitter in self.fitters)
@@ -118,7 +118,7 @@ class Engine:
         numbers += 2 * len(self._population.frame) ** (1 + searches)  # a search has a frame a set
         self.chunk = max(1, min(_MAX_NUMBERS // numbers, *(fitter.chunk for fitter in fitters)))
 
-    def finer(self, doubtful: Array) -> "Engine | None":
+    def finer(self, doubtful: Array) -> Engine | None:
         """An engine that is more accurate for the `doubtful` learners, if one is affordable."""
         found = [f.finer() if own else None for f, own in zip(self.fitters, doubtful, strict=True)]
         if not any(found):

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from ..numerics.parallel import Map, tracked
 from .engine import Engine
 from .replicates import Message, Replicates, Sums
 
-_T = TypeVar("_T")
 _TASK_SECONDS, _ROUGH_SECONDS = 0.4, 6.0
 
 
@@ -181,9 +180,9 @@ def _sums(engine: Engine, coefficients: Array, origin: Array, task: _Task) -> Su
     return Sums.of(_replicates(engine, False, task), coefficients, origin)
 
 
-def _run(
-    work: Callable[[_Task], _T], engine: Engine, count: int, goal: Goal, stage: int, share: float
-) -> list[_T]:
+def _run[T](
+    work: Callable[[_Task], T], engine: Engine, count: int, goal: Goal, stage: int, share: float
+) -> list[T]:
     """Do `count` replicates in tasks, and advance the progress bar by `share` in all."""
     size = engine.chunk * int(np.ceil(_TASK_SECONDS / engine.seconds / engine.chunk))
     tasks = [_Task((*goal.seed, stage), k, min(k + size, count)) for k in range(0, count, size)]

@@ -52,7 +52,7 @@ class Fitter:
         """`shift` is a guess at how far each set moves the landscape's main peak."""
         raise NotImplementedError
 
-    def finer(self) -> "Fitter | None":
+    def finer(self) -> Fitter | None:
         """A more accurate one, if there is one that is affordable."""
         return None
 
@@ -82,7 +82,7 @@ class Batched(Fitter):
         if not (lost or belief.fits_itself):
             self._hints = Hints(landscape.peaks(), landscape.outposts)
 
-    def finer(self) -> "Batched | None":
+    def finer(self) -> Batched | None:
         if self.plug_in or self._effort >= 64:
             return None
         return Batched(self.landscape, self.tests, self._rows, 2 * self._effort)

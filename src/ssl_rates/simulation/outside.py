@@ -1,6 +1,5 @@
 """Any learner, used only through ``fit``, ``predict``, ``predict_proba`` and ``logpdf``."""
 
-import inspect
 import random
 import threading
 import warnings
@@ -13,6 +12,7 @@ from scipy.special import log_softmax
 from ..losses.standard import SquaredLoss
 from ..models.rows import Data
 from ..numerics.arrays import Array
+from ..numerics.checks import arguments
 from ..numerics.extras import require
 from ..theory.belief import is_own
 from ..theory.population import Population
@@ -42,7 +42,7 @@ def check_learner(learner: Any, population: Population) -> None:
         needed = ["predict"]
     if not any(hasattr(learner, method) for method in needed):
         raise TypeError(f"loss={loss!r} needs a learner with {needed[0]}, which this {name} lacks")
-    if population.kinds and "extra" not in inspect.signature(learner.fit).parameters:
+    if population.kinds and "extra" not in arguments(learner.fit):
         raise TypeError(f"{name}.fit must take extra=, as ours do, to learn from other kinds")
 
 
@@ -56,7 +56,7 @@ class Outside(Fitter):
         self.population, self.model = landscape.population, landscape.population.model
         self.error, self.seconds = pool.error, 5e-3 + 2e-6 * rows
         self.plug_in = not (is_own(learner) and hasattr(learner, "prior"))
-        takes_pool = "x_unlabeled" in inspect.signature(learner.fit).parameters
+        takes_pool = "x_unlabeled" in arguments(learner.fit)
         self._sklearn = hasattr(learner, "get_params") and not takes_pool
 
     def risks(

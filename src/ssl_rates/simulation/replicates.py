@@ -46,7 +46,7 @@ class Replicates:
     seconds: float
 
     @classmethod
-    def join(cls, parts: list["Replicates"]) -> "Replicates":
+    def join(cls, parts: list[Replicates]) -> Replicates:
         arrays = ([p.values, p.weight, p.controls, p.doubt] for p in parts)
         values, weight, controls, doubt = map(np.concatenate, zip(*arrays, strict=True))
         messages = sum((part.messages for part in parts), Counter[Message]())
@@ -95,7 +95,7 @@ class Sums:
     messages: Counter[Message]
 
     @classmethod
-    def of(cls, batch: Replicates, coefficients: Array, origin: Array) -> "Sums":
+    def of(cls, batch: Replicates, coefficients: Array, origin: Array) -> Sums:
         failed = np.isnan(batch.values)
         r = batch.residuals(coefficients) - origin
         square = r * r
@@ -104,7 +104,7 @@ class Sums:
             origin, powers, batch.weight @ batch.doubt, batch.weight @ failed, batch.messages
         )
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         totals = (vars(self)[name] + vars(other)[name] for name in list(vars(self))[1:])
         return Sums(self.origin, *totals)
 
@@ -116,7 +116,7 @@ class Sums:
     def mean(self) -> Array:
         """NaN where fits fail too often for the risk to be given on condition that they do not."""
         mean = self.origin + self.powers[1] / self.count
-        return np.where(self.failed < RARE * self.count, mean, np.nan)
+        return np.asarray(np.where(self.failed < RARE * self.count, mean, np.nan))
 
     @property
     def variance(self) -> Array:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
+lazy from matplotlib.axes import Axes
 
-from ..display.axes import Axes
 from ..display.curves import learning_curves
 from ..display.tables import Table, columns, kind_names
 from ..numerics.arrays import plain, quiet
@@ -95,7 +95,7 @@ class RiskEstimate(Table):
         allowed = 0.1 * np.abs(self.asymptotic) + 2 * self.standard_error
         return plain(np.asarray(np.isfinite(gap) & (gap <= allowed)))
 
-    def __getitem__(self, learner: Any) -> "RiskEstimate":
+    def __getitem__(self, learner: Any) -> RiskEstimate:
         if learner not in self.learners:
             raise KeyError(f"{learner!r} is not among the learners {list(self.learners)}")
         index = self.learners.index(learner)

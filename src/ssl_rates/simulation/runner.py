@@ -48,7 +48,7 @@ class Options:
         rng: Seed,
         workers: Workers,
         progress: bool | None,
-    ) -> "Options":
+    ) -> Options:
         if method not in ("fast", "direct"):
             raise ValueError(f"method must be 'fast' or 'direct', not {method!r:.80}")
         if replicates is not None:

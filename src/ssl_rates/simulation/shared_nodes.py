@@ -118,18 +118,18 @@ class SharedNodes(Fitter):
         return population.truth.rule(0).exact and len(population.truth.rule(0).x) <= 4096
 
     @classmethod
-    def build(cls, landscape: Landscape, sources: list[Source]) -> "SharedNodes | None":
+    def build(cls, landscape: Landscape, sources: list[Source]) -> SharedNodes | None:
         """At its coarsest, or None if no affordable lattice would do."""
         return cls(landscape, sources)._at(0, None)
 
-    def finer(self) -> "SharedNodes | None":
+    def finer(self) -> SharedNodes | None:
         return self._at(self._level + 1, self._check)
 
     @cached_property
     def _check(self) -> _Grid:
         return _Grid(self.landscape, self._sources, self._lattice, self._level + 1)
 
-    def _at(self, level: int, grid: _Grid | None) -> "SharedNodes | None":
+    def _at(self, level: int, grid: _Grid | None) -> SharedNodes | None:
         entries = self._lattice.count(level + 1) * self._width(level + 1)
         if level > 16 or entries > _MAX_TABLE * self.landscape.space.size:
             return None

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..display.regimes import regime_curves
 from ..display.tables import Table
@@ -20,9 +21,6 @@ from ..theory.first_order import FirstOrder
 from ..theory.population import Population
 from .risk import bayes_truth, lemma_beta
 from .runner import MAX_SIZE, Options, Simulation
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _Z = 4.0  # standard errors allowed
 _HIGHER_ORDER = 0.01  # and the share allowed for what first order leaves out
@@ -95,7 +93,7 @@ class Validation(Table):
     def _notes(self) -> list[str]:
         return list(self.notes)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Plot the simulated risk in each regime beside the theory's."""
         return regime_curves([vars(regime) for regime in self.regimes], self.quantity, ax)
 

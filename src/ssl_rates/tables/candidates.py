@@ -6,16 +6,16 @@ learner for the whole pilot, and `most` is the number of unlabeled rows past whi
 """
 
 import copy
-import inspect
 import warnings
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..data.containers import tightened
 from ..numerics.arrays import Array, quiet
+from ..numerics.checks import arguments
 from .learner import StackedLearner, check_pilot
 from .pilot import POOL, Pilot, Task, select
 from .stack import Stack
@@ -57,7 +57,7 @@ class Outside:
         while hasattr(last, "steps"):
             last = last.steps[-1][1]
         self.learner, self.name, self.flat = learner, type(last).__name__, flat
-        options = inspect.signature(learner.fit).parameters
+        options = arguments(learner.fit)
         self.options = {name: p.default is p.empty for name, p in options.items()}  # if required
         packages = [kind.__module__ for kind in type(last).__mro__]
         self.ours = any(name.startswith("ssl_rates.") for name in packages)
@@ -106,7 +106,7 @@ class Outside:
         return learner
 
 
-Candidate: TypeAlias = Stacked | Outside
+type Candidate = Stacked | Outside
 
 
 def task_of(learner: Any) -> Task:

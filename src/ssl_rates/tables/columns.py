@@ -35,7 +35,7 @@ class Columns:
     left_out: dict[Any, str]
 
     @classmethod
-    def of(cls, tables: Sequence[Table]) -> "Columns":
+    def of(cls, tables: Sequence[Table]) -> Columns:
         """Judge the columns by all rows of `tables`, whose columns are in one order."""
         levels: dict[int, list[str] | None] = {}
         left_out, originals = {}, dict[bytes, Any]()

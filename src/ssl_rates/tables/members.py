@@ -5,17 +5,16 @@ target for each class, or for each form of a real label.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
-from scipy.spatial.distance import cdist
+lazy from scipy.spatial.distance import cdist
 
 from ..numerics.arrays import Array
 from .normals import Normals, Shape
 from .views import LANDMARKS
 
-Kernel: TypeAlias = Callable[[Array, Array, Array], Array]
-Relevance: TypeAlias = Callable[[Array, Array], Array]
+type Kernel = Callable[[Array, Array, Array], Array]
+type Relevance = Callable[[Array, Array], Array]
 
 _RELEVANT = 40  # the most correlated columns, among which `_slopes` chooses
 
@@ -77,7 +76,7 @@ def _smooth(a: Array, b: Array, weights: Array) -> Array:
 
 def _boxes(a: Array, b: Array, weights: Array) -> Array:
     """The chance that random cuts along the columns leave two rows together, as in a tree."""
-    return np.exp(-cdist(a * weights, b * weights, "cityblock"))
+    return np.asarray(np.exp(-cdist(a * weights, b * weights, "cityblock")))
 
 
 def _correlations(z: Array, y: Array) -> Array:

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import softmax
+lazy from scipy.spatial.distance import cdist
 
 from ..families.normal import coefficients, log_det, monomials, pairs
 from ..numerics.arrays import Array, inverse_root, times
 
-Shape: TypeAlias = Literal["diagonal", "tied", "full"]
+type Shape = Literal["diagonal", "tied", "full"]
 
 _STEPS = 6  # of EM. It stays near its start, which under a wrong model is the better place
 
@@ -24,7 +24,7 @@ class Normals:
     shape: Shape
 
     @classmethod
-    def steps(cls, z: Array, shape: Shape, counts: Array, free: slice) -> Iterator["Normals"]:
+    def steps(cls, z: Array, shape: Shape, counts: Array, free: slice) -> Iterator[Normals]:
         """Yield the fit to `counts`, as (mixtures, components, rows), and then each step of EM.
 
         The rows in the slice `free` are shared out anew at each step.
@@ -38,7 +38,7 @@ class Normals:
             counts[..., free] = softmax(fit._table(terms[:, free]), 1)
 
     @classmethod
-    def clustered(cls, z: Array, rng: np.random.Generator) -> list["Normals"]:
+    def clustered(cls, z: Array, rng: np.random.Generator) -> list[Normals]:
         """Mixtures of few and of many components, each from two random starts."""
         found = []
         for size in (6, 20):
@@ -49,7 +49,7 @@ class Normals:
         return found
 
     @classmethod
-    def _maximum(cls, sums: Array, p: int, shape: Shape) -> "Normals":
+    def _maximum(cls, sums: Array, p: int, shape: Shape) -> Normals:
         """Each covariance borrows a few rows from the pooled one, and that from a sphere."""
         blocks, q = (p, 1) if shape == "diagonal" else (1, p)
         count = sums[..., :1, None, None] + 0.3  # of a row at the center

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
+lazy from scipy.sparse import coo_array, csgraph
 
 from ..data.containers import Column, Table, read_beside, read_table, repeated_rows
 from ..data.labels import Labels, read_labels
@@ -13,7 +13,7 @@ from ..models.family import label_array
 from ..numerics.arrays import Array
 from .columns import CODES, Columns
 
-Task: TypeAlias = Literal["classification", "regression"] | None
+type Task = Literal["classification", "regression"] | None
 
 POOL = 5000
 """The most unlabeled rows that are read cell by cell, and so the most that the stack uses."""
@@ -46,7 +46,7 @@ class Sample:
         """The labels one-hot, or a real label as one column."""
         return np.eye(self.classes)[self.y] if self.classes else self.y[:, None]
 
-    def take(self, labeled: Array, unlabeled: Array) -> "Sample":
+    def take(self, labeled: Array, unlabeled: Array) -> Sample:
         cells = self.cells[np.r_[labeled, unlabeled[:POOL]]]
         return replace(self, cells=cells, y=self.y[labeled], groups=self.groups[labeled])
 
@@ -199,7 +199,7 @@ def _is_real(labels: Labels, task: Task) -> bool:
         return task == "regression"
     numbers = Column(values, np.zeros(len(values), bool)).floats()
     # Over 30 classes are rare, and so is a class with one row: together they point to a count.
-    many = len(values) > min(30, max(2, counts.sum() // 2)) and counts.min() == 1
+    many = len(values) > min(30, max(2, int(counts.sum()) // 2)) and counts.min() == 1
     return bool(np.isfinite(numbers).mean() > 0.5 and (many or (numbers % 1 > 0).any()))
 
 

@@ -1,8 +1,8 @@
 """`Stack`: the members' scores, made one prediction by their losses on held-out rows."""
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.special import softmax
+lazy from scipy.optimize import nnls
 
 from ..numerics.arrays import Array, blocks
 from .members import fit_members

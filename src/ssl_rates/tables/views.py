@@ -1,7 +1,7 @@
 """`Views`: the rows of a table as points in several spaces, all found without labels."""
 
 import numpy as np
-from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array
 
 from ..numerics.arrays import Array, blocks
 from .normals import Normals

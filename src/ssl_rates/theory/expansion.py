@@ -89,7 +89,8 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
     inverse = np.linalg.pinv(-limit(lambda step: _derivatives(likelihood, size, step)[1]), 0)
     centered = {k: (s := limit(partial(score, k))) - masses[k] @ s for k in cells}
     factors = shares * weights**2
-    spread = inverse @ sum(factors[k] * gram(centered[k], masses[k]) for k in cells) @ inverse
+    variance = np.sum([factors[k] * gram(centered[k], masses[k]) for k in cells], 0)
+    spread = inverse @ variance @ inverse
     # On the spread's own axes the trace needs only a diagonal. The rest serves a simulation.
     turn = _principal(spread)[1]
     full = size**2 * sum(tester.y.size for tester in testers) < _MAX_WORK
@@ -160,7 +161,7 @@ def slopes(belief: Belief, kind: int, center: Array, axes: Array, rows: Rows) ->
     parts = blocks(len(rows.x), thetas.count, size=2**20)
     values = np.hstack([belief.log_density(kind, thetas, rows.x[i], rows.y[i]) for i in parts])
     change = np.subtract(*np.split(values, 2)).T / 2
-    return np.where(np.isfinite(change), change, 0.0)
+    return np.asarray(np.where(np.isfinite(change), change, 0.0))
 
 
 def _axes(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import block_diag
+lazy from scipy.linalg import block_diag
 
 from ..data.truth import Truth
 from ..fisher.hessian import loss_hessian
@@ -69,7 +69,7 @@ class FirstOrder:
     @classmethod
     def of(
         cls, truth: Truth, loss: Loss, information: FisherInformation | None = None
-    ) -> "FirstOrder":
+    ) -> FirstOrder:
         if information is None and (standard := truth.model.standardize(truth.theta)):
             return cls.of(Truth(truth.model, standard[0]), loss)
         information = information or information_of(truth)
@@ -78,18 +78,18 @@ class FirstOrder:
     @classmethod
     def of_whitened(
         cls, information: FisherInformation, hessian: Array, error: float
-    ) -> "FirstOrder":
+    ) -> FirstOrder:
         return cls(information.spectrum, _rounded(np.diag(hessian)), error)
 
     @classmethod
     def of_hessian(
         cls, information: FisherInformation, hessian: Array, error: float = 0.0
-    ) -> "FirstOrder":
+    ) -> FirstOrder:
         weights = ((hessian @ information.vectors) * information.vectors).sum(0)
         return cls(information.spectrum, _rounded(weights), error)
 
     @classmethod
-    def of_log_loss(cls, information: FisherInformation) -> "FirstOrder":
+    def of_log_loss(cls, information: FisherInformation) -> FirstOrder:
         """H = I_XY − I_X, so that Theorem 1 is an equality."""
         if isinstance(information, KindInformation):
             raise ValueError(
@@ -258,6 +258,8 @@ def rate(curve: Curve, sizes: Sequence[Any], kind: int) -> Array:
                 "the first-order risk is zero at every size, so there is no exchange rate: "
                 "a small error in theta changes no decision under this loss"
             )
-        return np.where(gains[:, kind] > 0, np.maximum(gains[:, 0], 0) / gains[:, kind], np.inf)
+        return np.asarray(
+            np.where(gains[:, kind] > 0, np.maximum(gains[:, 0], 0) / gains[:, kind], np.inf)
+        )
 
     return in_blocks(ratio, sizes, len(sizes))

@@ -5,7 +5,7 @@ from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
+lazy from scipy.optimize import least_squares
 
 from ..data.truth import Truth
 from ..kinds.kind import Kind

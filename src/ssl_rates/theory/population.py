@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+lazy from scipy.linalg import block_diag
 
 from ..data.truth import Rule, Truth
 from ..fisher.boundary import Lines, Sweep
@@ -20,8 +20,6 @@ from ..numerics.arrays import Array
 from ..numerics.quadrature import balanced
 from .first_order import Curve, FirstOrder, ManyKinds, whitened_hessian
 from .testers import LineTester, RuleTester, Tester
-
-_T = TypeVar("_T")
 
 
 class Population:
@@ -82,11 +80,11 @@ class Population:
             return np.empty(0)
         return np.asarray(np.exp((rule := self.truth.rule(0)).log_p) @ rule.mass)
 
-    def kept(self, key: tuple[Any, ...], compute: Callable[[], _T]) -> _T:
+    def kept[T](self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
         """The result of `compute`, which is called only once for each `key`."""
         if key not in self._kept:
             self._kept[key] = compute()
-        found: _T = self._kept[key]
+        found: T = self._kept[key]
         return found
 
     def rule_cells(self, kind: int, level: int) -> Rows:
@@ -110,7 +108,7 @@ class Population:
         of_x, of_y = (np.concatenate(part, -2) for part in zip(*parts, strict=True))
         # The nodes take the nudge, so that p(y | x) stays right. The cells take what is left.
         rows, held = _cells(replace(rule, mass=_unbiased(rule.mass, of_x)), kind)
-        scores = (of_x if kind == 1 else np.vstack(of_x + of_y))[held]
+        scores = (of_x if kind == 1 else (of_x + of_y).reshape(-1, of_x.shape[1]))[held]
         return Rows.of(rows.x, rows.y, _unbiased(rows.counts[0], scores)), scores
 
     @property

@@ -64,7 +64,9 @@ class Rays:
         edge = (last < far - 1e-6) & ~underflow
 
         def place(s: Array) -> Array:
-            return np.where(edge, -np.exp(last) * np.expm1(-s), np.exp(s) - np.exp(-_DIGITS))
+            return np.asarray(
+                np.where(edge, -np.exp(last) * np.expm1(-s), np.exp(s) - np.exp(-_DIGITS))
+            )
 
         def depth(s: Array) -> Array:
             return np.asarray(top - log_p(place(s)) + np.where(edge, s, -np.maximum(s, 0)))

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+lazy from scipy.optimize import minimize_scalar
 
 from ..display.tables import Table, columns
 from ..models.space import Theta
@@ -42,7 +42,7 @@ class RiskTerms(Table):
     _population: Population
 
     @classmethod
-    def of(cls, population: Population, curve: Curve, sizes: list[Array]) -> "RiskTerms":
+    def of(cls, population: Population, curve: Curve, sizes: list[Array]) -> RiskTerms:
         if isinstance(curve, WrongModel):
             terms = np.moveaxis(curve.terms(*sizes), -1, 0)
         else:

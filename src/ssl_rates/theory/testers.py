@@ -7,7 +7,7 @@ many rules at once, as (labels, versions, sets, points).
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
@@ -19,7 +19,7 @@ from ..models.discriminant import Discriminant
 from ..numerics.arrays import Array
 from ..numerics.quadrature import panel_rule
 
-Between: TypeAlias = Callable[[Array, Array], Array]
+type Between = Callable[[Array, Array], Array]
 """``between(sets, x)`` gives log Q as (classes, points), each point by its own set's rule."""
 
 
@@ -35,16 +35,16 @@ class RuleTester:
         model, thetas, rule = self.truth.model, self.truth.thetas, self.rule
         log_density = model.log_joint(thetas, *rule.cells[:2]).reshape(rule.y.shape)
         log_width = rule.log_p - log_density + model.log_marginal(thetas, rule.x)
-        return np.where(np.isfinite(log_width), log_width, -np.inf)
+        return np.asarray(np.where(np.isfinite(log_width), log_width, -np.inf))
 
-    def at(self, index: Array, mass: Array) -> "RuleTester":
+    def at(self, index: Array, mass: Array) -> RuleTester:
         """The tester on each set's own nodes `index`, which stand for `mass`."""
         tester = RuleTester(self.truth, self.loss, replace(self.rule.take(index), mass=mass))
         if self.truth.model.classes is None:
             tester.log_width = self.log_width[:, index]
         return tester
 
-    def one(self, index: int) -> "RuleTester":
+    def one(self, index: int) -> RuleTester:
         """The tester of one of the sets."""
         if self.x.ndim == 2:
             return self
@@ -152,4 +152,4 @@ def untie(log_q: Array) -> Array:
     return log_q
 
 
-Tester: TypeAlias = RuleTester | LineTester | PlaneTester
+type Tester = RuleTester | LineTester | PlaneTester

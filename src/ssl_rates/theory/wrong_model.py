@@ -71,7 +71,7 @@ class WrongModel:
         return coarse, error
 
     @cached_property
-    def plug_in(self) -> "WrongModel":
+    def plug_in(self) -> WrongModel:
         """The curve of maximum likelihood with the same beliefs."""
         belief = self.belief
         learner = MaximumLikelihood(belief.model, believes=belief.learner.believes)

@@ -7,9 +7,9 @@ from math import comb
 from typing import Any
 
 import numpy as np
-import scipy
-from scipy.optimize import minimize
 from scipy.special import gammaln
+lazy from scipy import interpolate
+lazy from scipy.optimize import minimize
 
 from ...numerics.arrays import Array
 from .game import TINY, Cells, Cover, Ruler, log_predictive, regrets
@@ -100,7 +100,7 @@ def _bracket(listing: Listing, atoms: Array, weights: Array) -> Array:
     ends = np.geomspace(1e-4, 0.05, 8) * min(1.0, ruler.length)
     grid = np.union1d(ruler.even(0.1, 60), np.r_[ends, ruler.length - ends])
     values = risk(grid)
-    turns = scipy.interpolate.CubicSpline(grid, values).derivative().roots(extrapolate=False)
+    turns = interpolate.CubicSpline(grid, values).derivative().roots(extrapolate=False)
     turns = np.r_[atoms, turns[np.isfinite(turns)]]
     grid, values = np.r_[grid, turns], np.r_[values, risk(turns)]
     return np.array([np.average(here, weights=weights), values.max(), grid[values.argmax()]])

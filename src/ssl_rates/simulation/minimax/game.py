@@ -34,7 +34,7 @@ class Cells:
         mass = self.raw(u)
         return np.asarray(np.maximum(mass / mass.sum((1, 2), keepdims=True), TINY))
 
-    def thinned(self, u: Array, count: int, rng: np.random.Generator) -> "Cells":
+    def thinned(self, u: Array, count: int, rng: np.random.Generator) -> Cells:
         """A systematic random sample of about `count` nodes, reweighted."""
         if len(self.x) <= count:
             return self

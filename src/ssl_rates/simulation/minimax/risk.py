@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ...data.faults import check_model
-from ...display.axes import Axes, axes, literal
+from ...display.axes import axes, literal
 from ...display.tables import Table, columns
 from ...models.model import Model
 from ...models.parameters import Interval
