@@ -1,4 +1,4 @@
-"""The shortcuts for normal classes in many features, against plain fits and plain simulations."""
+"""The shortcuts for many features, against plain fits and plain simulations."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from scipy import optimize, special, stats
 from test_many_features import mirrored
 
 import ssl_rates as sr
+from ssl_rates.data.faults import examine
 from ssl_rates.models.lumps import Form
 
 SIZE = 9
@@ -52,6 +53,10 @@ MODELS = {
         pair(lambda a: stats.nbinom(a, 0.4), lambda a: stats.nbinom(3 * a, 0.4), a=POSITIVE),
         (0, False),
     ),
+    "moving shapes and scales": (
+        pair(lambda a: stats.gamma(1 + a**2), lambda a: stats.gamma(4, 0, a), a=POSITIVE),
+        (0, False),
+    ),
     "nearly normal": (
         pair(lambda a: stats.t(1e9, -a), lambda a: stats.t(1e9, a), a=BOX),
         (0, False),
@@ -81,6 +86,24 @@ def test_a_fit_is_the_maximum_of_the_plain_likelihood(name):
     got = np.hstack(list(fit.theta_.values()))
     assert loss(got) < want.fun + 1e-6
     np.testing.assert_allclose(got, want.x, atol=2e-3)
+
+
+def test_scores_from_a_list_of_laws_are_the_plain_differences():
+    def laws(p, a, s):
+        def features(sign):
+            return [stats.logistic(sign * a[..., j], s**2) for j in range(SIZE - 1)] + [
+                stats.gamma(3 + sign * a[..., -1] / 2)
+            ]
+
+        return {0: (1 - p, features(-1)), 1: (p, features(1))}
+
+    model = sr.MixtureModel(laws, bounds={"p": (0, 1), "a": BOX, "s": (0.2, 5)})
+    truth = examine(model, {"p": 0.4, "a": np.linspace(0.3, 0.8, SIZE), "s": 1.2})
+    assert model.separable
+    x, y = (part[:50] for part in truth.pilot)
+    moves = 1e-5 * np.eye(SIZE + 2)
+    up, down = (model.log_joint(model.space.shift(truth.theta, s * moves), x, y) for s in (1, -1))
+    np.testing.assert_allclose(truth.scores(x, y), (up - down).T / 2e-5, rtol=1e-4, atol=1e-5)
 
 
 def test_a_parameter_that_overshoots_onto_its_bound_comes_back():

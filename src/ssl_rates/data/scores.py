@@ -8,6 +8,7 @@ import numpy as np
 from ..models.family import Family
 from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, blocks
+from ..numerics.quadrature import MAX_GRID_DIMENSION
 
 # A step should change a log density by about this much. Rounding and the truncation of the
 # fourth-order formula are then both near 1e-12.
@@ -32,7 +33,10 @@ class NumericalScores:
     ) -> None:
         """Learn from the draws (x, y), or recall through `shared` what was learned before."""
         self.model, self.theta, self.center = model, theta, x[:64].mean(0)
-        self._wide = model.space.size * x.shape[1] > 400
+        size, features = model.space.size, x.shape[1]
+        # Past a grid's features the nodes are random, and need no more digits than that.
+        rough = features > MAX_GRID_DIMENSION and not model.discrete.all()
+        self._wide = size * features > 400 or (rough and model.separable)
         self.error = 1e-5 if self._wide else 1e-10  # in a mean square of the scores, relative
         self._stencils: dict[int, Thetas] = {}
         self.affine = np.zeros(model.space.size, bool)
@@ -43,14 +47,15 @@ class NumericalScores:
         self.steps, self.tables, self.affine = shared("scores", learn) if self._wide else learn()
         if self.affine.any():
             self._stencils.clear()
-        work = int((~self.affine).sum()) * x.shape[1]
+        rest = int((~self.affine).sum())
+        work = (min(rest, 4) if self._wide and model.separable else rest) * features
         if work > _MAX_WORK and not model.trusted:
             raise ValueError(
-                f"the model has {(~self.affine).sum()} parameters whose scores are not linear "
-                f"in its {x.shape[1]} features. Their product is past the limit of {_MAX_WORK:,} "
+                f"the model has {rest} parameters whose scores are not linear "
+                f"in its {features} features. Their product is past the limit of {_MAX_WORK:,} "
                 "for numerical derivatives; use fewer of either, or a built-in family"
             )
-        each = (~self.affine).sum() * 1e-7 + work * 2e-8
+        each = rest * (1e-8 if self._wide and model.separable else 1e-7) + work * 2e-8
         self.cost = float(each * (1 if self._wide else 4))  # in rough seconds a row
 
     def _steps(self, x: Array, y: Array) -> Array:
@@ -59,12 +64,12 @@ class NumericalScores:
         x, y = (a[np.concatenate(rows or [np.arange(64)])] for a in (x, y))
         room = np.abs(np.diag(space.jacobian(space.unconstrain(self.theta))))  # distance to a bound
         limit = np.where(space.unbounded, np.inf, room * 2.0**-9)
-        here = model.log_joint(Thetas.of(self.theta), x, y)
         # Powers of two are added to θ without rounding.
         first = self.steps = _power_of_two(np.minimum(limit, 2.0**-10))
         for _ in range(12):
-            moved = model.log_joint(self._stencil(0), x, y).reshape(-1, space.size, len(x))[:2]
-            change = np.nan_to_num(np.abs(moved - here), nan=0.0, posinf=1.0).max((0, 2))
+            values = model.log_joint(self._stencil(0), x, y)
+            moved = values[1:].reshape(-1, space.size, len(x))[:2] - values[0]
+            change = np.nan_to_num(np.abs(moved), nan=0.0, posinf=1.0).max((0, 2))
             factor = np.clip(_CHANGE * _NARROWER[int(self._wide)] / change, 2.0**-20, 2.0**20)
             better = _power_of_two(np.minimum(limit, self.steps * factor))
             if (np.abs(np.log2(better / self.steps)) <= (5 if self._wide else 1)).all():
@@ -97,11 +102,13 @@ class NumericalScores:
         return self.model.space.shift(self.theta, moves.reshape(-1, len(self.steps)))
 
     def _stencil(self, turn: int) -> Thetas:
-        """The θ for the scores that are not tabulated. They are kept, with what the model keeps."""
+        """θ, and its moves for the scores that are not tabulated; kept with all the model keeps."""
         if turn not in self._stencils:
             offsets = _NARROWER[1:2] if self._wide else _OFFSETS * _NARROWER[turn]
             moves = offsets[:, None, None] * np.diag(self.steps)[~self.affine]
-            self._stencils[turn] = self.model.space.shift(self.theta, np.vstack(moves))
+            self._stencils[turn] = self.model.space.shift(
+                self.theta, np.vstack([0 * self.steps, *moves])
+            )
         return self._stencils[turn]
 
     def __call__(self, x: Array, y: Array) -> Array:
@@ -114,11 +121,17 @@ class NumericalScores:
 
     def _slopes(self, x: Array, y: Array, turn: int) -> Array:
         """The slopes per step. A kink or a far tail can make a step too wide: it then narrows."""
-        values = self.model.log_joint(self._stencil(turn), x, y)
+        model, stencil = self.model, self._stencil(turn)
+        if self._wide and model.separable:
+            slope, picks = np.empty((len(x), stencil.count - 1)), np.arange(stencil.count)[None]
+            for k in range(len(model.labels)):
+                changes, slopes = model.factors(stencil, picks, x[y == k], k)
+                slope[y == k] = slopes[0] @ changes[0, 1:].T / _NARROWER[1]
+            return np.nan_to_num(slope, posinf=0, neginf=0)
+        values = model.log_joint(stencil, x, y)
         if self._wide:
-            slope = (values - self.model.log_joint(Thetas.of(self.theta), x, y)).T / _NARROWER[1]
-            return np.asarray(np.where(np.isfinite(slope), slope, 0.0))
-        values = values.reshape(4, -1, len(x))
+            return np.nan_to_num((values[1:] - values[0]).T / _NARROWER[1], posinf=0, neginf=0)
+        values = values[1:].reshape(4, -1, len(x))
         near, far = (values[0] - values[1]).T / 2, (values[2] - values[3]).T / 4
         gap, slope = np.abs(near - far), (near + (near - far) / 3) / _NARROWER[turn]
         slope = np.where(np.isfinite(slope), slope, 0.0)

@@ -34,7 +34,7 @@ class Problem:
         self.faults = dict.fromkeys(np.flatnonzero(self.total == 0).tolist(), "too few rows: none")
         self.labeled: Array = np.zeros(())
         for rows in map(labeled.part, blocks(labeled.counts.shape[1], width)):
-            shares = class_counts(rows, classes) / self.total[:, None, None]
+            shares = rows.by_class(classes) / self.total[:, None, None]
             self.labeled = self.labeled + self.sums(shares, self.terms(rows))
         self.unlabeled, length = unlabeled, unlabeled.counts.shape[1]
         kept = length * width <= max(CACHED, 3 * unlabeled.x.size)
@@ -206,11 +206,6 @@ class Problem:
             here[taken], value[taken] = there[taken], height[taken]
             direction *= np.where(taken, 4.0, 0.3)[:, None]
         return peaks, heights, reached
-
-
-def class_counts(rows: Rows, classes: int) -> Array:
-    """What each labeled row counts in each class, as (sets, classes, rows)."""
-    return np.asarray((rows.y[..., None, :] == np.arange(classes)[:, None]) * rows.counts[:, None])
 
 
 def _guess(here: Array, memory: Array) -> Array:

@@ -17,7 +17,7 @@ from ..numerics.checks import size as whole
 from ..numerics.checks import sizes
 from ..numerics.quadrature import grid
 from .categories import Categories
-from .em import Problem, class_counts
+from .em import Problem
 from .tiled import Tiled
 from .two_classes import missing_of_tables
 
@@ -139,7 +139,7 @@ class NaiveBayes(Tiled):
     def labeled_sum(self, thetas: Thetas, rows: Rows) -> Array:
         natural = self._natural(thetas).reshape(self.n_classes, len(rows.counts), -1, self.width)
         sums = sum(
-            class_counts(part, self.n_classes) @ self.indicators(part.x).mT
+            part.by_class(self.n_classes) @ self.indicators(part.x).mT
             for part in map(rows.part, blocks(rows.counts.shape[1], len(rows.counts) * self.width))
         )
         total = (natural @ np.swapaxes(sums, 0, 1)[..., None]).sum(0)

@@ -75,9 +75,14 @@ class ExtendedModel:
         return Form.of(self.model)
 
     @property
+    def wide(self) -> bool:
+        """Whether the model's shortcuts apply. With few parameters they would not pay."""
+        return self.space.size >= 8 and not self.kinds
+
+    @property
     def lumps(self) -> int:
-        """How many stand for a class's rows, or 0. With few parameters they would not pay."""
-        return self.form.lumps if self.space.size >= 8 and not self.kinds else 0
+        """How many stand for a class's rows, or 0."""
+        return self.form.lumps if self.wide else 0
 
     def quick(self, *parts: Array) -> Family:
         """The model up to a term in x alone, in the form that is cheapest for rows like these."""

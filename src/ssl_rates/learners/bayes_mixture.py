@@ -128,7 +128,7 @@ class BayesMixture(Learner):
         if len(np.unique(peaks.sets)) < f.count:
             raise ValueError(f"some training sets have no likelihood under {self.model!r}")
         pairs = hints.effort * 2 * (3 + f.space.size // 4)
-        u, log_weight = sample(f, peaks, pairs, 2, rng, anneal=hints.effort > 1)
+        u, log_weight = sample(f, peaks, pairs, 2, rng, anneal=hints.anneal)
         order = np.argsort(owner := (2 * peaks.sets[:, None] + [0, 1]).ravel(), kind="stable")
         u, log_weight = (a.reshape(len(owner), 2 * pairs, -1)[order] for a in (u, log_weight))
         thetas = f.extended.base(f.space.constrain(u.reshape(-1, f.space.size)))

@@ -41,7 +41,7 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
         peaks = follow(f, near, close)
     elif start is not None:
         peaks = Peaks.at(f, f.locate(start), None, every)
-        peaks = polish(f, peaks, close, 12) if extended.lumps else peaks
+        peaks = polish(f, peaks, close, 12) if f.tangent else peaks
         lost = climb(f, peaks[~peaks.converged], shaped=False)
         peaks = peaks[peaks.converged] + polish(f, lost, _CLOSE)
     else:

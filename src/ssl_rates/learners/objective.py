@@ -1,15 +1,18 @@
 """`Objective`: what a learner maximizes, or integrates, on each of a batch of training sets."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from ..kinds.extended import ExtendedModel
 from ..models.family import Family, weighted_sum
 from ..models.lumps import lumped
-from ..models.rows import Data, Rows
+from ..models.rows import Data
 from ..models.space import Space, Thetas
+from ..models.tangent import tangent_sum
 from ..numerics.arrays import Array, blocks, log_sum_exp
+from ..numerics.modes import LogDensity
 from .priors import Prior
 
 _BATCH = 2**19  # numbers of θ in one call: enough to repay the freezing of a user's laws
@@ -51,30 +54,35 @@ class Objective:
     def one(self, index: int) -> Objective:
         return replace(self, data=tuple(rows.one(index) for rows in self.data))
 
-    def __call__(self, u: Array, sets: Array | None = None) -> Array:
+    def __call__(self, u: Array, sets: Array | None = None, *, near: bool = False) -> Array:
         size = u.shape[-1]
-        points = u.reshape(1, -1, size) if sets is None or self.count == 1 else u
+        shared = sets is None or (self.count == 1 and not near)
+        points = u.reshape(1, -1, size) if shared else u
         values = np.full(points.shape[:2], -np.inf)
         for group in blocks(len(points), points.shape[1] * size, size=_BATCH) if u.size else ():
             data = self.data
-            if sets is not None and self.count > 1:
+            if sets is not None and not shared:
                 data = tuple(rows.take(sets[group]) for rows in data)
-            for part in blocks(points.shape[1], size, size=_BATCH):
+            for part in [slice(None)] if near else blocks(points.shape[1], size, size=_BATCH):
                 some = points[group, part]
-                values[group, part] = self._at(some.reshape(-1, size), data).reshape(len(some), -1)
+                found = self._at(some.reshape(-1, size), data, near)
+                values[group, part] = found.reshape(len(some), -1)
         each, call = (1e-8, 3e-4) if self.extended.model.trusted else (2e-8, 2e-3)
-        self._spent[0] += call + each * values.size * (self.rows + 20 * size)
+        self._spent[0] += call + each * values.size * (self.rows * (not near) + 20 * size)
         return values.reshape(u.shape[:-1])
 
-    def _at(self, u: Array, data: Data) -> Array:
+    def _at(self, u: Array, data: Data, near: bool) -> Array:
         extended, thetas = self.extended, self.space.constrain(u)
-        if self.quick:
-            parts = (self.quick.log_sum(thetas, rows, labeled=not k) for k, rows in enumerate(data))
+        model, seen = self.quick or extended.model, data if self.vacant is None else data[:1]
+        if near:
+            total = tangent_sum(model, thetas, data, extended.lumps)
+        elif self.quick:
+            parts = (model.log_sum(thetas, rows, labeled=not k) for k, rows in enumerate(seen))
             total = sum(parts, np.zeros(thetas.count))
         else:
-            total = extended.log_likelihood(thetas, data if self.vacant is None else data[:1])
+            total = extended.log_likelihood(thetas, seen)
         if self.vacant is not None:
-            table = extended.model.log_table(extended.base(thetas), data[1].x)
+            table = model.log_table(extended.base(thetas), data[1].x)
             total += weighted_sum(log_sum_exp(np.delete(table, self.vacant, 0)), data[1].counts)
         if self.prior is not None:
             total += self.prior.log_density(u, thetas)
@@ -89,25 +97,17 @@ class Objective:
         labeled, unlabeled = self.data
         quick = self.extended.quick(labeled.x, unlabeled.x)
         if labeled.counts.size:
-            labeled = lumped(self.extended.model, None, labeled, lumps)
+            labeled = lumped(labeled, labeled.by_class(len(self.extended.model.labels)), lumps)
         return replace(self, data=(labeled, unlabeled), quick=quick)
 
-    def tangent(self, u: Array, sets: Array) -> Objective | None:
-        """A far cheaper likelihood with the same gradient at each u, if there is one."""
-        model, discrete = self.quick or self.extended.model, self.extended.model.discrete.any()
-        if self.vacant is not None or (discrete and not self.quick) or not self.extended.lumps:
+    @property
+    def tangent(self) -> LogDensity | None:
+        """A far cheaper density with the same value and gradient at each set's first point."""
+        extended, model = self.extended, self.extended.model
+        if self.vacant is not None or not (self.rows and extended.wide):
             return None
-        lumps, thetas = self.extended.lumps, (None, self.space.constrain(u))
-        parts = [
-            lumped(model, at, rows.take(sets), lumps)
-            for at, rows in zip(thetas, self.data, strict=False)
-            if rows.counts.size
-        ]
-        x, y, counts = (
-            np.concatenate(a, 1) for a in zip(*((p.x, p.y, p.counts) for p in parts), strict=True)
-        )
-        rows = lumped(model, None, Rows(x, y, counts), lumps)
-        return replace(self, data=(rows,), quick=self.quick if discrete else None)
+        usable = (self.quick or not model.discrete.any()) if extended.lumps else model.separable
+        return partial(self, near=True) if usable else None
 
     def locate(self, thetas: Thetas) -> Array:
         """The rows u for `thetas`. One that is on a bound moves in; one outside is NaN."""

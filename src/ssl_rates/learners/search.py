@@ -36,6 +36,7 @@ class Hints(NamedTuple):
     outposts: Array = np.empty(0)
     shift: Array | float = 0.0
     effort: int = 1
+    anneal: bool = False
     whole: bool = True
 
     def first(self, size: int) -> Hints:

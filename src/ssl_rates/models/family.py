@@ -43,6 +43,8 @@ class Family(Model):
 
     has_marginal = True
     """Whether log p_θ(x) takes no numerical integral."""
+    separable = False
+    """Whether θ acts through a few numbers for each feature, so that there are `factors`."""
 
     @cached_property
     def space(self) -> Space:
@@ -152,6 +154,14 @@ class Family(Model):
                 values = self.log_joint(some, x, y) if labeled else self.log_marginal(some, x)
                 total[own] += weighted_sum(values, here.counts)
         return np.asarray(np.fmax(total, -np.inf))
+
+    def factors(self, thetas: Thetas, picks: Array, x: Array, label: int) -> tuple[Array, Array]:
+        """How log p_θ(x, label) changes from the first θ in each row of `picks` to the others.
+
+        To first order it is ``changes @ slopes.mT``. These are (sets, picks, terms) and (sets,
+        rows, terms), so that no array has θ, rows and features.
+        """
+        raise NotImplementedError
 
     def default_log_prior(self, name: str, u: Array) -> Array:
         """One parameter's factor in the default prior: a log density in u, given all of u."""

@@ -4,7 +4,7 @@ A batch of θ then costs a few passes of NumPy, and can be cut into blocks. The 
 with an underscore are those by which SciPy's subclasses define a law.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -123,6 +123,18 @@ class Classic(Frozen):
         valid = _some(self.valid, which)[:, None] if self.varies else False
         return np.where(valid, values, -np.inf)
 
+    def factors(self, picks: Array, x: Array) -> Iterator[tuple[Array, Array]]:
+        """`Family.factors` for each argument that moves. Slopes span its range over the θ."""
+        runs = [argument[picks if len(argument) > 1 else [[0]],] for argument in self.arguments]
+        first = [run[:, :1] for run in runs]
+        for i, run in enumerate(runs):
+            if (change := run - first[i]).any():
+                ends = run.max(1, keepdims=True), run.min(1, keepdims=True)
+                high, low = (self._terms(x, *first[:i], end, *first[i + 1 :]) for end in ends)
+                slope = (high - low) / np.subtract(*ends)
+                slope[~np.isfinite(slope)] = 0.0
+                yield np.broadcast_to(change, (*picks.shape, x.shape[-1])), slope
+
     def _terms(self, x: Array, loc: Array, scale: Array, *shapes: Array) -> Array:
         z = x - loc if loc.any() else x
         z = z / scale if (scale != 1).any() else z
@@ -163,7 +175,7 @@ _FORMULAS: dict[str, Any] = {
     "bernoulli": lambda z, p: np.where(z == 1, np.log(p), np.where(z == 0, np.log1p(-p), -np.inf)),
     "cauchy": lambda z: _student(z, np.ones(1)),
     "laplace": lambda z: np.log(0.5) - np.abs(z),
-    "logistic": lambda z: -np.abs(z) - 2 * np.log1p(np.exp(-np.abs(z))),
+    "logistic": lambda z: (fall := -np.abs(z)) - 2 * np.log(1 + np.exp(fall)),
     "lognorm": _lognormal,
     "t": _student,
 }

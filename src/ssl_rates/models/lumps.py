@@ -1,15 +1,14 @@
 """Shortcuts for a model whose likelihood sees a class's rows only through their first moments.
 
 Normal classes are the common case. A class's labeled rows then count as one or two *lumps* with
-the same moments. By Fisher's identity an unlabeled row has the gradient of its labeled copies,
-weighted by p_θ(k | x). So a gradient costs one pass over the rows, and not two for each parameter.
+the same moments.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Array, log_sum_exp, quiet
+from ..numerics.arrays import Array, quiet
 from .family import Family
 from .rows import Rows
 from .space import Thetas
@@ -88,20 +87,10 @@ class Secants(Family):
         return np.asarray(table.reshape(*levels.shape, -1) + levels[..., None]).swapaxes(0, 1)
 
 
-def lumped(model: Family, thetas: Thetas | None, rows: Rows, lumps: int) -> Rows:
-    """So many labeled rows for each class, with the gradient of `rows` at each set's θ.
-
-    Labeled rows need no θ.
-    """
-    classes, first = np.arange(len(model.labels)), rows.x[..., :1, :]
-    if thetas is None:
-        shares = np.atleast_2d(rows.y)[:, None] == classes[:, None]
-    else:
-        table = model.log_table(thetas, rows.x)
-        shares = np.exp(np.fmax(table - log_sum_exp(table), -np.inf)).swapaxes(0, 1)
-    weights = np.multiply(shares, rows.counts[:, None], dtype=float)
-    counts = weights.sum(2)
-    weights /= np.maximum(counts, 1e-300)[..., None]
+def lumped(rows: Rows, shares: Array, lumps: int) -> Rows:
+    """So many labeled rows for each class, with the moments of its `shares` of the `rows`."""
+    classes, first, counts = np.arange(shares.shape[1]), rows.x[..., :1, :], shares.sum(2)
+    weights = shares / np.maximum(counts, 1e-300)[..., None]
     x = np.where(counts[..., None] > 0, weights @ rows.x, first)
     if lumps == 2:
         gaps = rows.x - first

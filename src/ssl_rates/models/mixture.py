@@ -9,6 +9,7 @@ import numpy as np
 
 from ..numerics.arrays import Array, log_sum_exp, quiet
 from .family import Family, dealt, runs
+from .frozen import Classic
 from .laws import Law, draw_mixture
 from .space import Theta, Thetas
 from .written import same_result
@@ -132,6 +133,23 @@ class MixtureModel(Family):
             rows = np.flatnonzero(y == k)
             joint[:, rows] = _table(_Classes(weights[k : k + 1], [law]), x[..., rows, :])[0]
         return joint
+
+    @cached_property
+    def separable(self) -> bool:  # type: ignore[override]
+        """Normal laws are left out, since a matrix product gives their densities as quickly."""
+        u = np.random.default_rng(0).logistic(size=(3, self.space.size))
+        laws = self._in_turn(self.space.constrain(u)).laws
+        parts = [part for law in laws for part in law.parts]
+        return {type(part) for part in parts} == {Classic} and not all(p.contracts for p in parts)
+
+    def factors(self, thetas: Thetas, picks: Array, x: Array, label: int) -> tuple[Array, Array]:
+        weights, laws = self._classes(thetas)
+        parts, own = laws[label].parts, np.log(weights[label, picks, None])
+        pairs = [(own - own[:, :1], np.ones((len(picks), x.shape[-2], 1)))]
+        for part, columns in zip(parts, np.split(x, len(parts), -1), strict=True):
+            pairs += part.factors(picks, columns)
+        changes, slopes = (np.concatenate(each, 2) for each in zip(*pairs, strict=True))
+        return changes, slopes
 
     def _classes(self, thetas: Thetas) -> _Classes:
         """The classes at each θ, kept since freezing a law is slow."""

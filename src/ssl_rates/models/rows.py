@@ -38,6 +38,11 @@ class Rows:
         """The number of examples in each set."""
         return np.asarray(self.counts.sum(1))
 
+    def by_class(self, classes: int) -> Array:
+        """What each labeled row counts in each class, as (sets, classes, rows)."""
+        member = self.y[..., None, :] == np.arange(classes)[:, None]
+        return np.asarray(member * self.counts[:, None])
+
     def take(self, sets: Array | slice) -> Rows:
         if self.x.ndim == 2:
             return Rows(self.x, self.y, self.counts[sets])

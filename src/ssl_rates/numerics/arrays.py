@@ -41,6 +41,11 @@ def blocks(length: int, width: int = 1, *, size: int = BLOCK) -> Iterator[slice]
 
 def log_sum_exp(a: Array, axis: int = 0) -> Array:
     """``scipy.special.logsumexp`` without its overhead, which would dominate the simulation."""
+    if a.shape[axis] == 2 and a.ndim > 1:  # the larger term is 1, which saves an exponential
+        first, second = np.moveaxis(a, axis, 0)
+        top, rest = np.maximum(first, second), np.minimum(first, second)
+        np.exp(np.fmax(np.subtract(rest, top, out=rest), -40.0, out=rest), out=rest)
+        return np.asarray(np.add(np.log(np.add(rest, 1, out=rest), out=rest), top, out=rest))
     top = a.max(axis, keepdims=True)
     top[~np.isfinite(top)] = 0.0
     shifted = a - top

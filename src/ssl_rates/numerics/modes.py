@@ -134,7 +134,7 @@ def climb(f: LogDensity, starts: Peaks, *, guessed: bool = False, shaped: bool =
         full = full or size <= _SMALL
         here = Peaks(sets, centers, roots, heights, converged)[active]
         whole = full and (shaped or size <= 4 * _SMALL)
-        gradient, hessian = derivatives(*(f, here) if whole else _tangent(f, here), 0.5, full=whole)
+        gradient, hessian = derivatives(f if whole else _tangent(f), here, 0.5, full=whole)
         steady, kick = np.zeros(len(active), bool), np.zeros_like(gradient)
         if full:
             values, vectors = np.linalg.eigh(-hessian)
@@ -148,7 +148,7 @@ def climb(f: LogDensity, starts: Peaks, *, guessed: bool = False, shaped: bool =
             frame, gradient = _bfgs(here.root, last_move[active], last_gradient[active], gradient)
         roots[active], last_gradient[active] = frame, gradient
         move = gradient + np.copysign(kick, gradient)
-        stride, centers[active], heights[active] = _stride(f, here, frame, move, _STRIDES)
+        stride, centers[active], heights[active] = _stride(f, replace(here, root=frame), move)
         last_move[active] = stride[:, None] * move
 
         level = heights[active] - here.height < 0.02 + 1e-14 * np.abs(here.height)
@@ -170,47 +170,56 @@ def polish(
     """
     sets, centers, roots, heights, converged = (array.copy() for array in peaks._arrays())
     active, converged[:] = np.flatnonzero(np.isfinite(heights)), False
-    move = before = np.zeros_like(centers[active])
+    local, step = _tangent(f), np.clip(tolerance, 1e-3, 1.0)
+    here = Peaks(sets, centers, roots, heights, converged)[active]
+    gradient, diagonal = derivatives(local, here, step, full=False)
+    scale = np.clip(-np.einsum("sii->si", diagonal), 0.1, 1e6) ** -0.5
+    scale = scale if local is f or not guessed else np.ones_like(scale)
+    frame, move = here.root * scale[:, None], gradient * scale
     for turn in range(turns):
         if not len(active):
             break
-        here = Peaks(sets, centers, roots, heights, converged)[active]
-        local, at = _tangent(f, here)
-        gradient, diagonal = derivatives(local, at, np.clip(tolerance, 1e-3, 1.0), full=False)
-        if turn:
-            # A tangent bends more than its density, and the first move shows by how much.
-            rescale = turn == 1 and not (guessed or local is f)
-            frame, move = _bfgs(here.root, move, before, gradient, rescale=rescale)
-        else:
-            scale = np.clip(-np.einsum("sii->si", diagonal), 0.1, 1e6) ** -0.5
-            scale = scale if local is f or not guessed else np.ones_like(scale)
-            frame, move = here.root * scale[:, None], gradient * scale
-        roots[active] = frame
-        stride, centers[active], heights[active] = _stride(f, here, frame, move, _STRIDES[:1])
-        # Other strides are tried only where the parabola was far off.
+        here = Peaks(sets[active], centers[active], frame, heights[active], converged[active])
         promised, noise = np.vecdot(move, move) / 2, 1e-15 * np.abs(here.height)
         done = promised < tolerance**2 / 2 + noise
-        off = np.abs(heights[active] - here.height - promised) > promised / 2
+        # A whole stride is nearly always right, so one call gives its height and the next slope.
+        center, height = here.center + np.matvec(frame, move), np.empty(len(active))
+        there, stride, gradient = (
+            replace(here, center=center, height=height),
+            1.0 + 0 * height,
+            0 * move,
+        )
+        if done.any():
+            height[done] = f(center[done, None], here.sets[done])[:, 0]
+        height[~done], gradient[~done], _ = _probe(local, replace(here, center=center)[~done], step)
+        off = ~(np.abs(height - here.height - promised) <= promised / 2)
         if (again := np.flatnonzero(off & ~done)).size:
-            found = _stride(f, here[again], frame[again], move[again], _STRIDES)
-            stride[again], centers[active[again]], heights[active[again]] = found
-        stuck = heights[active] - here.height <= noise
+            stride[again], center[again], height[again] = _stride(f, here[again], move[again])
+            gradient[again] = _probe(local, there[again], step)[1]
+        gained = height >= here.height - noise  # where rounding hides a gain, trust the gradient
+        roots[active], moved = frame, active[gained]
+        centers[moved], heights[moved] = center[gained], height[gained]
+        stuck = height - here.height <= noise
         converged[active] = done | (stuck & (promised < 1))  # as at a kink, or a wall
         going = ~(done | stuck)
-        active, move, before = active[going], (stride[:, None] * move)[going], move[going]
+        active, frame, move = active[going], frame[going], move[going]
+        # A tangent bends more than its density, and the first move shows by how much.
+        rescale = not (turn or guessed or local is f)
+        frame, move = _bfgs(
+            frame, stride[going, None] * move, move, gradient[going], rescale=rescale
+        )
     return Peaks(sets, centers, roots, heights, converged)
 
 
-def _stride(
-    f: LogDensity, peaks: Peaks, frame: Array, move: Array, strides: Array
-) -> tuple[Array, Array, Array]:
-    """The best of `strides` along each move, or 0 if none gains; and the centers and heights."""
-    trials = peaks.center[:, None] + np.r_[0, strides][:, None] * (frame @ move[..., None]).mT
+def _stride(f: LogDensity, peaks: Peaks, move: Array) -> tuple[Array, Array, Array]:
+    """The best stride along each move, or 0 if none gains; and the centers and heights."""
+    strides = np.r_[0, _STRIDES]
+    trials = peaks.center[:, None] + strides[:, None] * np.matvec(peaks.root, move)[:, None]
     found = np.column_stack([peaks.height, f(trials[:, 1:], peaks.sets)])
     # Where rounding hides the gain, the gradient still knows the way.
-    best = (found - 1e-15 * np.abs(peaks.height[:, None]) * np.r_[1, 0 * strides]).argmax(1)
+    best = (found - 1e-15 * np.abs(peaks.height[:, None]) * (strides == 0)).argmax(1)
     at = np.arange(len(best)), best
-    return np.r_[0, strides][best], trials[at], found[at]
+    return strides[best], trials[at], found[at]
 
 
 def canonical(f: LogDensity, peaks: Peaks) -> Peaks:
@@ -228,26 +237,31 @@ def triangular(root: Array) -> Array:
     return np.asarray(upper.mT * np.sign(np.einsum("...ii->...i", upper))[..., None, :])
 
 
-def _tangent(f: LogDensity, at: Peaks) -> tuple[LogDensity, Peaks]:
-    """A cheaper density with the same gradient at each peak, if `f` offers one; else `f`."""
-    if hasattr(f, "tangent") and (tangent := f.tangent(at.center, at.sets)):
-        return tangent, Peaks.at(tangent, at.center, at.root, np.arange(len(at)))
-    return f, at
+def _tangent(f: LogDensity) -> LogDensity:
+    """A cheaper density, if `f` offers one, with its value and gradient at each first point."""
+    return getattr(f, "tangent", None) or f
 
 
 def derivatives(f: LogDensity, at: Peaks, step: float, *, full: bool = True) -> tuple[Array, Array]:
     """The gradient and the Hessian in each peak's frame; the diagonal only, unless `full`."""
+    return _probe(f, at, step, full=full)[1:]
+
+
+def _probe(
+    f: LogDensity, at: Peaks, step: float, *, full: bool = False
+) -> tuple[Array, Array, Array]:
+    """The heights at the centers, and their `derivatives`. Those in `at` need only be rough."""
     count, size = at.center.shape
     steps = np.maximum(step, 3e-7 * np.sqrt(np.abs(at.height)))[:, None]  # stay above the rounding
     i, j = np.triu_indices(size if full else 0, 1)
     moves = steps[..., None] * at.root.mT
     moves = np.concatenate([moves, moves[:, i] + moves[:, j]], 1) if full else moves
-    points = np.empty((count, 2, *moves.shape[1:]))
-    np.add(at.center[:, None], moves, out=points[:, 0])
-    np.subtract(at.center[:, None], moves, out=points[:, 1])
-    rise = (
-        f(points.reshape(count, -1, size), at.sets).reshape(count, 2, -1) - at.height[:, None, None]
-    )
+    points, length = np.empty((count, 1 + 2 * moves.shape[1], size)), moves.shape[1]
+    points[:, 0] = at.center
+    np.add(points[:, :1], moves, out=points[:, 1 : 1 + length])
+    np.subtract(points[:, :1], moves, out=points[:, 1 + length :])
+    values = f(points, at.sets) if count else np.empty(points.shape[:2])
+    rise = (values[:, 1:] - values[:, :1]).reshape(count, 2, length)
     rise = np.clip(rise, -1e150, 1e150)
     bend = rise.sum(1) / steps**2
     # An axis that overshoots a cliff says nothing of the others, nor of its own slope.
@@ -259,7 +273,7 @@ def derivatives(f: LogDensity, at: Peaks, step: float, *, full: bool = True) -> 
         usable = sound[:, i] & sound[:, j] & (np.abs(cross) < 1e6)
         hessian[:, i, j] = hessian[:, j, i] = np.where(usable, cross, 0.0)
     hessian[:, np.arange(size), np.arange(size)] = np.where(sound, bend[:, :size], -1e4)
-    return gradient, hessian
+    return values[:, 0], gradient, hessian
 
 
 def _bfgs(

@@ -11,7 +11,6 @@ from scipy.special import entr
 
 from ..fisher.information import gram
 from ..models.family import Nodes
-from ..models.lumps import lumped
 from ..models.rows import Data
 from ..numerics.arrays import Array
 from ..theory.expansion import slopes, tail_share
@@ -87,24 +86,27 @@ class Control:
 
     def shifts(self, data: Data) -> Array:
         """Each set's z, whose mean is zero."""
-        landscape, count = self.landscape, len(data[0].counts)
-        shift, belief, thetas = np.tile(-self.mean, (count, 1)), landscape.belief, None
+        belief, count = self.landscape.belief, len(data[0].counts)
+        shift = np.tile(-self.mean, (count, 1))
+        raw = [rows.part(slice(0)) for rows in data]
         for kind, table in self._tables.items():
-            if table is not None:
+            if table is None:
+                raw[kind] = data[kind].scaled(belief.weights[kind])
+            else:
                 shift += belief.weights[kind] * (data[kind].counts @ table)
-                continue
-            if thetas is None:
-                stencil = landscape.center + _STEP * np.vstack([0 * landscape.center, self.root.T])
-                thetas = landscape.space.constrain(np.tile(stencil, (count, 1)))
-            view, rows = belief.extended.views[kind], belief.read(kind, data[kind])
-            if lumps := belief.extended.lumps:
-                origin = landscape.origin.take(np.zeros(count, int)) if kind else None
-                rows = lumped(quick := belief.extended.quick(rows.x), origin, rows, lumps)
-                view = quick if belief.model.discrete.any() else belief.model
-            values = view.log_sum(thetas, rows, labeled=True).reshape(count, -1)
-            rise = np.nan_to_num(values[:, 1:] - values[:, :1], posinf=0, neginf=0)
-            shift += belief.weights[kind] / _STEP * rise
-        return shift
+        if not (f := belief.objective(tuple(raw), prior=False)).rows:
+            return shift
+        f = f.quickened()
+        values = (f.tangent or f)(np.tile(self._stencil, (count, 1, 1)), np.arange(count))
+        return shift + np.nan_to_num(values[:, 1:] - values[:, :1], posinf=0, neginf=0) / _STEP
+
+    @cached_property
+    def _stencil(self) -> Array:
+        """The center and a step along each axis, in the likelihood's own coordinates."""
+        space, center = self.landscape.space, self.landscape.center
+        thetas = space.constrain(center + _STEP * np.vstack([0 * center, self.root.T]))
+        own = self.landscape.belief.extended.space
+        return np.array([own.unconstrain(thetas.one(g)) for g in range(thetas.count)])
 
     def terms(self, shift: Array) -> Array:
         """The quadratic less its mean and, if it is there, the linear term; as columns.

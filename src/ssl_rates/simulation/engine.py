@@ -94,7 +94,7 @@ class Engine:
             return shared or Batched(landscape, tests, self._rows)
 
         self._adopt(list(map(fitter, landscapes, outsiders, strict=True)))
-        self.shared = alone and isinstance(self.fitters[0], SharedNodes)
+        self.tabulated, self.shared = alone, alone and isinstance(self.fitters[0], SharedNodes)
         # A plug-in rule's risk in many directions is near normal, and has few controls to weigh.
         wide = first.space.size > 8 and all(fitter.plug_in for fitter in self.fitters)
         self.pilot, self.least = 64 if ours and not wide else 32, 96

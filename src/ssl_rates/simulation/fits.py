@@ -1,6 +1,7 @@
 """Learners of every sort, behind the one call that the simulation makes of them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -92,18 +93,23 @@ class Batched(Fitter):
     ) -> Risks:
         belief, count = self.landscape.belief, len(data[0].counts)
         f = belief.objective(tuple(rows.occupied() for rows in data), prior=belief.bayes)
-        rules, faults, warnings = belief.learner.learn_all(
-            f, self._hints._replace(shift=shift, effort=self._effort), rng
-        )
+        # With many labels a posterior is near normal, and more draws cost less than annealing.
+        anneal = self._effort > (4 if self.landscape.sizes[0] > 50 else 1)
+        hints = self._hints._replace(shift=shift, effort=self._effort, anneal=anneal)
+        f = f.quickened() if belief.bayes and self.tests else f  # a redundancy needs the constant
+        rules, faults, warnings = belief.learner.learn_all(f, hints, rng)
         if (tester := self.tests) is None:
             truth = belief.extended.log_likelihood(belief.truth.take(np.zeros(count, int)), f.data)
             values = truth - rules.log_total() + (belief.prior.log_normalizer or 0.0)
         else:
             if isinstance(tester, PointPool):
                 # A rule that is dear to evaluate gets fewer points. Few of them find a 0-1 error.
+                # By Neyman's allocation, they grow as the root of the cost of a fit.
                 points = (96 if belief.bayes else 384) * (1 if belief.population.loss.smooth else 4)
+                points = min(int(points * max(self._rows / 64, 1) ** 0.5), 1536)
                 tester = tester.draw(count, points // (1 if belief.model.classes else 6), rng)
-            values = belief.risk(rules, tester, ties=self.landscape.ties and belief.bayes)
+            quick = replace(rules, model=f.quick or rules.model)  # a term in x alone cancels
+            values = belief.risk(quick, tester, ties=self.landscape.ties and belief.bayes)
             if self._floor:
                 limit = belief.extended.base(self.landscape.origin).take(np.zeros(count, int))
                 values += self._floor - belief.risk(Predictive.plug_in(belief.model, limit), tester)

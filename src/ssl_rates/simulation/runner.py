@@ -139,6 +139,8 @@ class Simulation:
         landscapes = [found[belief] for belief in self.beliefs]
         build = partial(Engine, landscapes, self.outsiders, goal.rtol, plain=direct)
         engine = build()
+        if engine.tabulated and not engine.shared:  # its many cells were meant for a lattice
+            engine = build(lattice=False)
         # With a real label and few rows the trouble is in the test rule, which sampling shares.
         curable = engine.shared and (self.population.model.classes is not None or point[0] > FEW)
         result = estimate(engine, goal, partial(build, lattice=False) if curable else None)
