@@ -88,6 +88,7 @@ def test_a_fit_is_the_maximum_of_the_plain_likelihood(name):
     np.testing.assert_allclose(got, want.x, atol=2e-3)
 
 
+@np.errstate(all="ignore")
 def test_scores_from_a_list_of_laws_are_the_plain_differences():
     def laws(p, a, s):
         def features(sign):

@@ -40,8 +40,7 @@ def maximum(f: Objective, rng: np.random.Generator, near: Thetas | Hints | None 
     if isinstance(near, Hints) and near.peaks is not None:
         peaks = follow(f, near, close)
     elif start is not None:
-        peaks = Peaks.at(f, f.locate(start), None, every)
-        peaks = polish(f, peaks, close, 12) if f.tangent else peaks
+        peaks = polish(f, Peaks.at(f, f.locate(start), None, every), close, 12)
         lost = climb(f, peaks[~peaks.converged], shaped=False)
         peaks = peaks[peaks.converged] + polish(f, lost, _CLOSE)
     else:

@@ -88,7 +88,7 @@ class Control:
         """Each set's z, whose mean is zero."""
         belief, count = self.landscape.belief, len(data[0].counts)
         shift = np.tile(-self.mean, (count, 1))
-        raw = [rows.part(slice(0)) for rows in data]
+        raw = [data[0].part(slice(0))] * len(belief.weights)
         for kind, table in self._tables.items():
             if table is None:
                 raw[kind] = data[kind].scaled(belief.weights[kind])

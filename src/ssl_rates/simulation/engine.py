@@ -12,6 +12,7 @@ from ..learners.posterior import check_proper
 from ..models.rows import Rows
 from ..numerics.arrays import Array
 from ..numerics.modes import Peaks, climb
+from .alarms import Alarms
 from .fits import Batched, Fitter
 from .landscape import Landscape
 from .outside import Outside
@@ -23,7 +24,6 @@ from .shared_nodes import SharedNodes
 from .sources import Source
 
 _MAX_STEERED = 16  # parameters, past which scores would cost an outside learner more than its fit
-_MAX_LEAST = 6400  # training sets to spend on meeting false alarms, if twenty would be met
 _MAX_NUMBERS = 2**22  # in the rows of one batch
 
 
@@ -104,8 +104,8 @@ class Engine:
             self.pilot, self.least = 64, 256
         elif wide and min((control.rank for control in controls), default=1) > 128:
             self.least = 32  # the skew of such a χ² is under 1/4, for which Student's t will do
-        if ours and (alarms := max(one.alarms for one in distinct)) > 20 / _MAX_LEAST:
-            self.least = int(np.clip(0.35 / rtol / alarms, 512, _MAX_LEAST))  # see `entries`
+        guarded = next(filter(Alarms.threaten, distinct), None)
+        self.alarms = Alarms(guarded, self.sampler.sources[0], seek=ours) if guarded else None
         self.negligible = max(1e-12 * first.scale, 1e-26) if first.test else 1e-6  # as good as zero
         # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
         solved = 1e-8 if first.test and population.by_lines else 1e-13
@@ -129,7 +129,7 @@ class Engine:
 
     def run(self, count: int, rng: np.random.Generator, *, check: bool) -> Replicates:
         # The learners' randomness is kept apart, so that the data does not depend on who learns.
-        seed, (data, weight) = int(rng.integers(2**62)), self.sampler.draw(count, rng)
+        seed, (data, weight) = int(rng.integers(2**62)), self.sampler.draw(count, rng, self.alarms)
         shifts, columns = {}, [np.empty((count, 0))]
         for control in self._controls:
             shift = control.shifts(data)

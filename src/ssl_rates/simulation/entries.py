@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .alarms import Alarms
 from .estimate import Means
 from .replicates import RARE
 
@@ -78,10 +79,8 @@ def _entry(result: Means, learner: int, rtol: float | None, direct: bool) -> Ent
         remark = "first order gives 0, since a small error in theta changes no decision"
     elif not rtol and error > 0.2 * abs(mean) > negligible:
         remark = "so few replicates give only a rough estimate, and a rough error"
-    if landscape.alarms:
-        # The rarer they are, the more each costs, so their part in the risk stays at some 5%. A
-        # run that met few shows too little spread: allow for one more, of the costliest sort.
-        share = min(0.25 / (landscape.alarms * count), 0.04)
+    if result.engine.alarms and Alarms.threaten(landscape):
+        share = result.engine.alarms.allowance(count)
         error, numerical = (np.hypot(part, share * mean) for part in (error, numerical))
         if share > 0.01 or error > allowed:
             remark = f"the error allows {share:.1%} for rare false alarms of the 'auto' weight"

@@ -115,9 +115,10 @@ def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None =
     for stage in range(3, 40) if goal.replicates is None else ():
         allowed = goal.target(engine, sums.mean) ** 2
         room = np.maximum(allowed - pilot.numerical_error(sums) ** 2, allowed / 4)
-        need = np.nan_to_num(
-            np.fmax(sums.variance, (sums + first).variance) / room, posinf=1e30
-        ).max()
+        variance = np.fmax(sums.variance, (sums + first).variance)
+        if engine.alarms and engine.alarms.sought:
+            variance += sums.count * (engine.alarms.allowance(sums.count) * sums.mean) ** 2
+        need = np.nan_to_num(variance / room, posinf=1e30).max()
         need = need if need <= pilot.most else rough
         if need <= sums.count:
             break

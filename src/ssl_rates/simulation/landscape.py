@@ -287,12 +287,6 @@ class Landscape:
         return bool(new.max() > old.max() + np.log(4))
 
     @property
-    def alarms(self) -> float:
-        """The share of training sets on which "auto" wrongly doubts a true model, as measured."""
-        (n, m, *_), belief = self.sizes, self.belief
-        return float(0.1 * n / m) if belief.weight == "auto" and belief.true and n * m else 0.0
-
-    @property
     def ties(self) -> bool:
         """Whether the decision may hang on classes that no label tells apart."""
         return self.sizes[0] == 0 and self.test and not self.population.loss.smooth

@@ -15,6 +15,7 @@ from ..models.rows import Data
 from ..models.space import Thetas
 from ..numerics.arrays import Array, log_sum_exp
 from ..theory.population import Population
+from .alarms import Alarms
 from .landscape import Landscape, log_moment
 from .sources import Source, Total
 
@@ -54,14 +55,20 @@ class Sampler:
     def _exponents(self, kind: int, x: Array, y: Array) -> Array:
         return np.hstack([group.exponents(kind, x, y) for group in self._tilts])
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Data, Array]:
+    def draw(
+        self, count: int, rng: np.random.Generator, alarms: Alarms | None = None
+    ) -> tuple[Data, Array]:
         """Training sets, and their importance weights."""
-        sizes = rng.multinomial(count, self._shares)
-        data = tuple(s.draw(sizes, p, rng) for s, p in zip(self.sources, self._masses, strict=True))
+        sizes, (first, *others) = rng.multinomial(count, self._shares), self.sources
+        candidates = alarms.candidates if alarms else 1
+        labeled, weight = first.draw(sizes * candidates, self._masses[0], rng), np.ones(count)
+        if alarms and candidates > 1:
+            labeled, weight = alarms.pick(labeled, rng)
+        data = labeled, *(s.draw(sizes, self._masses[s.kind], rng) for s in others)
         if not self._ratios:
-            return data, np.ones(count)
+            return data, weight
         tilted = self._offsets + sum(total(data[kind]) for kind, total in self._ratios.items())
-        return data, 1 / (self._shares[0] + np.exp(log_sum_exp(tilted, 1)))
+        return data, weight / (self._shares[0] + np.exp(log_sum_exp(tilted, 1)))
 
 
 def tilted_sampler(
