@@ -152,7 +152,8 @@ def _moments(
 
     def squash(values: Array, like: Array) -> Array:
         low, middle, high = np.quantile(like, [0.1, 0.5, 0.9], axis=0)
-        return np.asarray(np.tanh((values - middle) / np.where(high > low, high - low, 1.0)))
+        gap = values - middle
+        return np.asarray(gap / (np.abs(gap) + np.where(high > low, high - low, 1.0)))
 
     model, (pilot_x, pilot_y) = truth.model, (part[:512] for part in truth.pilot)
     if model.classes is None:

@@ -183,15 +183,14 @@ def polish(
         promised, noise = np.vecdot(move, move) / 2, 1e-15 * np.abs(here.height)
         done = promised < tolerance**2 / 2 + noise
         # A whole stride is nearly always right, so one call gives its height and the next slope.
-        center, height = here.center + np.matvec(frame, move), np.empty(len(active))
-        there, stride, gradient = (
-            replace(here, center=center, height=height),
-            1.0 + 0 * height,
-            0 * move,
+        there = replace(
+            here, center=here.center + np.matvec(frame, move), height=here.height.copy()
         )
+        center, height = there.center, there.height
+        stride, gradient = np.ones(len(active)), np.zeros_like(move)
         if done.any():
             height[done] = f(center[done, None], here.sets[done])[:, 0]
-        height[~done], gradient[~done], _ = _probe(local, replace(here, center=center)[~done], step)
+        height[~done], gradient[~done], _ = _probe(local, there[~done], step)
         off = ~(np.abs(height - here.height - promised) <= promised / 2)
         if (again := np.flatnonzero(off & ~done)).size:
             stride[again], center[again], height[again] = _stride(f, here[again], move[again])

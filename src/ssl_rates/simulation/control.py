@@ -128,7 +128,7 @@ class Control:
         landscape, truth = self.landscape, self.landscape.population.truth
         if not (landscape.belief.true and landscape.test and truth.model.classes):
             return np.empty((len(self.slope), 0))
-        x = truth.pilot[0][: int(min(4096, 0.02 / truth.row_cost))]
+        x = truth.pilot[0][: int(min(1024, 0.02 / truth.row_cost))]
         rule = truth.on(Nodes(x, np.ones(len(x))))
         rise = np.tensordot(entr(np.exp(rule.log_p)), truth.split_scores(rule)[1], 2)
         change = (landscape.space.jacobian(landscape.center) @ self.root)[: len(rise)]

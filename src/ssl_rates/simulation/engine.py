@@ -44,6 +44,8 @@ class Engine:
     ----------
     pilot, least : int
         The replicates that calibrate a run, and the fewest whose standard error can be trusted.
+    symmetric : bool
+        Whether the risk has so many directions, and so few rare events, that it has little skew.
     error : float
         The relative error that comes from the rules behind the data.
     """
@@ -97,15 +99,18 @@ class Engine:
         self.tabulated, self.shared = alone, alone and isinstance(self.fitters[0], SharedNodes)
         # A plug-in rule's risk in many directions is near normal, and has few controls to weigh.
         wide = first.space.size > 8 and all(fitter.plug_in for fitter in self.fitters)
+        rank = min((control.rank for control in controls), default=1) if wide else 1
+        skew = np.sqrt(8 / rank)  # of a χ² on so many directions
         self.pilot, self.least = 64 if ours and not wide else 32, 96
         if self.shared:
             self.pilot, self.least = 128, 400
         elif first.space.size <= 4:  # few directions make the risk skewed, and these fits are quick
             self.pilot, self.least = 64, 256
-        elif wide and min((control.rank for control in controls), default=1) > 128:
-            self.least = 32  # the skew of such a χ² is under 1/4, for which Student's t will do
+        elif skew < 1 / 4:  # for which Student's t will do
+            self.least = 32
         guarded = next(filter(Alarms.threaten, distinct), None)
         self.alarms = Alarms(guarded, self.sampler.sources[0], seek=ours) if guarded else None
+        self.symmetric = skew < 1 / 2 and ours and not (self.alarms or first.rivals)
         self.negligible = max(1e-12 * first.scale, 1e-26) if first.test else 1e-6  # as good as zero
         # Relative rounding grows with the counts. A decision boundary is solved for to 1e-8.
         solved = 1e-8 if first.test and population.by_lines else 1e-13

@@ -1,7 +1,7 @@
 """From replicates to an estimate, with an honest error and a stopping rule that adds no bias.
 
 A pilot settles everything that could bias the estimate: the engine's resolution, the control
-variates' coefficients and the number of replicates. It is then set aside. A short run
+variates' coefficients and the number of replicates. It is then set aside, if the risk is skewed. A short run
 is extended only if it turns out noisier than the pilot's generous forecast, which is rare. A long
 one is extended freely, since the bias from that falls faster than its error.
 """
@@ -111,7 +111,15 @@ def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None =
         need = rough
     elif goal.replicates is None:  # a long run is begun short, since a pilot can overstate it
         need = min(need, max(need / 4, 8 * engine.least))
-    sums = run(need, 2, 0.9) if need else first
+    if need and engine.symmetric and goal.replicates is None:
+        # With no skew, a pilot's spread says nothing of its mean. So it can count, by the
+        # coefficients of the sets that follow it.
+        work, count = partial(_replicates, engine, False), max(int(need) - first.count, first.count)
+        rest = Replicates.join(_run(work, engine, count, goal, 2, 0.9))
+        sums = Sums.of(rest, pilot.coefficients, first.origin)
+        sums += Sums.of(pilot.batch, rest.coefficients(), first.origin)
+    else:
+        sums = run(need, 2, 0.9) if need else first
     for stage in range(3, 40) if goal.replicates is None else ():
         allowed = goal.target(engine, sums.mean) ** 2
         room = np.maximum(allowed - pilot.numerical_error(sums) ** 2, allowed / 4)

@@ -66,7 +66,7 @@ class Source:
             else:
                 cell = rng.choice(len(mass), count * self.size, p=mass)
                 rows.append((self.cells.x[cell], self.cells.y[cell]))
-        x, y = map(np.concatenate, zip(*rows, strict=True))
+        x, y = map(np.concatenate, zip(*rows, strict=True)) if rows[1:] else rows[0]
         shape = (int(sizes.sum()), self.size)
         return Rows(x.reshape(*shape, -1), y.reshape(shape), np.ones(shape))
 
