@@ -76,8 +76,8 @@ class ExtendedModel:
 
     @property
     def wide(self) -> bool:
-        """Whether the model's shortcuts apply. With few parameters they would not pay."""
-        return self.space.size >= 8 and not self.kinds
+        """Whether the model's shortcuts apply. With few parameters on a line they would not pay."""
+        return (self.space.size >= 8 or self.model.n_features > 1) and not self.kinds
 
     @property
     def lumps(self) -> int:

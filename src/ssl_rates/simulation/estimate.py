@@ -1,9 +1,9 @@
 """From replicates to an estimate, with an honest error and a stopping rule that adds no bias.
 
 A pilot settles everything that could bias the estimate: the engine's resolution, the control
-variates' coefficients and the number of replicates. It is then set aside, if the risk is skewed. A short run
-is extended only if it turns out noisier than the pilot's generous forecast, which is rare. A long
-one is extended freely, since the bias from that falls faster than its error.
+variates' coefficients and the number of replicates. If the risk is skewed, it is then set aside. A
+short run is extended only if it turns out noisier than the pilot's generous forecast, which is
+rare. A long one is extended freely, since the bias from that falls faster than its error.
 """
 
 from collections import Counter
