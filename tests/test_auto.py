@@ -7,10 +7,18 @@ import pytest
 from scipy import integrate, stats
 
 import ssl_rates as sr
+from ssl_rates.data.faults import examine
 from ssl_rates.learners import evidence, smooth_test
 from ssl_rates.learners.evidence import Pilots, choose_weights, log_losses
+from ssl_rates.losses.standard import LogLoss
 from ssl_rates.models.rows import Rows
 from ssl_rates.models.space import Thetas
+from ssl_rates.simulation.alarms import Alarms
+from ssl_rates.simulation.landscape import Landscape
+from ssl_rates.simulation.sampler import Sampler
+from ssl_rates.simulation.sources import Source
+from ssl_rates.theory.belief import Belief
+from ssl_rates.theory.population import Population
 
 pytestmark = pytest.mark.usefixtures("quietly")
 MODEL = sr.GaussianMixture(2, 2)
@@ -106,6 +114,23 @@ def counted(m, count, n=200):
 def test_false_alarms_die_out_as_the_unlabeled_rows_grow():
     alarms = [np.mean(auto(*counted(m, 800))[0] < 1) for m in (400, 10**5, 10**12)]
     assert alarms[0] > 0.005 > alarms[1] >= alarms[2] == 0
+
+
+def test_sets_that_are_picked_for_their_false_alarms_are_weighted_back():
+    """Class 1's share of the labels strays further in the picked sets, but not once weighted."""
+    truth = examine(sr.CastelliCover(), 0.3)
+    population = Population(truth, LogLoss())
+    belief = Belief(population, sr.MaximumLikelihood(truth.model))
+    landscape = Landscape(belief, population.curve, np.array([40.0, 800.0]))
+    sources = [Source(population, kind, size, 0, False) for kind, size in enumerate([40, 0])]
+    with np.errstate(all="ignore"):
+        alarms = Alarms(landscape, sources[0], seek=True)
+        data, weight = Sampler(sources, []).draw(4000, np.random.default_rng(0), alarms)
+    labels = (data[0].y == 0).sum(1)
+    far = weight * (labels >= 19)
+    assert far.mean() == pytest.approx(stats.binom.sf(18, 40, 0.3), abs=4 * stats.sem(far))
+    assert weight.mean() == pytest.approx(1, abs=4 * stats.sem(weight))
+    assert np.mean(labels >= 19) > 2 * far.mean()
 
 
 def test_a_simulation_allows_for_the_false_alarms_that_it_cannot_meet():
