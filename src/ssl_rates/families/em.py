@@ -241,4 +241,17 @@ def _share_out(table: Array, weight: Array) -> Array:
     np.exp(table, out=table)
     total = base + (table.sum(1) if table.shape[1] > 1 else table[:, 0])
     table *= (weight / total)[:, None]
-    return np.asarray(value + np.vecdot(np.log(total, out=total), weight))
+    return np.asarray(value + sum_of_logs(total, weight))
+
+
+def sum_of_logs(values: Array, weight: Array) -> Array:
+    """Σ weight × log(values) on the last axis, for values of at least 1.
+
+    A product costs a tenth of a logarithm, so rows that count alike share one in eights.
+    """
+    if (whole := values.shape[-1] // 8 * 8) and (weight == weight[..., :1]).all():
+        products = values[..., :whole].reshape(*values.shape[:-1], 8, -1).prod(-2)
+        total = np.log(np.concatenate([products, values[..., whole:]], -1)).sum(-1)
+        if np.isfinite(total).all():
+            return np.asarray(total * weight[..., 0])
+    return np.asarray(np.vecdot(np.log(values, out=values), weight))

@@ -8,7 +8,7 @@ from ..models.family import Family, runs, weighted_sum
 from ..models.rows import Fits, Rows
 from ..models.space import Theta, Thetas
 from ..numerics.arrays import Array, blocks, quiet
-from .em import CACHED
+from .em import CACHED, sum_of_logs
 
 _LOWEST = -1e308
 _CACHE = 2**16  # numbers
@@ -127,10 +127,10 @@ def softplus_sum(natural: Array, rows: Rows, terms: Callable[[slice, Rows], Arra
     for group in blocks(sets, (each + width) * length, size=_CACHE):
         for part in blocks(length, max(width, min(each, 32)), size=_CACHE):
             here = rows.take(group).part(part)
-            columns, counts = terms(group, here), here.counts[:, :, None].astype(float)
+            columns, counts = terms(group, here), here.counts[:, None].astype(float)
             for run in blocks(each, counts.size, size=_CACHE):
                 table = natural[group, run] @ columns
-                sums = (np.log1p(np.exp(table, out=table), out=table) @ counts)[..., 0]
+                sums = sum_of_logs(np.add(np.exp(table, out=table), 1, out=table), counts)
                 if not np.isfinite(sums).all():  # the odds overflow, or an empty row is far out
                     table = np.logaddexp(0, natural[group, run] @ columns)
                     sums = weighted_sum(table, here.counts).reshape(sums.shape)
