@@ -122,9 +122,14 @@ class Belief:
             # Other losses scale the masses on the nodes themselves.
             exact = isinstance(self.population.loss, LogLoss)
             log_q -= rules.log_marginal(tester.x) if exact else log_q.max(0)
-        return tester.risk(
-            untie(log_q) if ties else log_q, lambda *at: self.ordered(rules.between(*at))
-        )
+
+        def between(sets: Array, x: Array) -> Array:
+            place = np.arange(len(sets)) - np.searchsorted(sets, sets)
+            own = np.tile(x[0], (log_q.shape[2], place.max() + 1, 1))
+            own[sets, place] = x
+            return self.ordered(rules.log_proba(own)[:, 0, sets, place])
+
+        return tester.risk(untie(log_q) if ties else log_q, between)
 
 
 def _same(a: Family, b: Family) -> bool:

@@ -204,6 +204,8 @@ def plug_in_risk(belief: Belief, center: Array, level: int) -> float:
 
 
 def _testers(belief: Belief, center: Array, level: int) -> list[Tester]:
+    if belief.exact_tester:
+        return [belief.exact_tester]
     theta = belief.extended.base(belief.prior.space.constrain(center[None])).one(0)
     return belief.population.testers_near(Truth(belief.model, theta), level)
 

@@ -107,9 +107,16 @@ class Population:
         ]
         of_x, of_y = (np.concatenate(part, -2) for part in zip(*parts, strict=True))
         # The nodes take the nudge, so that p(y | x) stays right. The cells take what is left.
-        rows, held = _cells(replace(rule, mass=_unbiased(rule.mass, of_x)), kind)
-        scores = (of_x if kind == 1 else (of_x + of_y).reshape(-1, of_x.shape[1]))[held]
-        return Rows.of(rows.x, rows.y, _unbiased(rows.counts[0], scores)), scores
+        rule = replace(rule, mass=_unbiased(rule.mass, of_x))
+
+        def scored(kind: int) -> tuple[Rows, Array]:
+            rows, held = _cells(rule, kind)
+            scores = (of_x if kind == 1 else (of_x + of_y).reshape(-1, of_x.shape[1]))[held]
+            return Rows.of(rows.x, rows.y, _unbiased(rows.counts[0], scores)), scores
+
+        if not kind:  # the unlabeled example's scores come with it
+            self.kept(("cells", 1, level), partial(scored, 1))
+        return scored(kind)
 
     @property
     def by_lines(self) -> bool:

@@ -20,7 +20,7 @@ from ..numerics.arrays import Array
 from ..numerics.quadrature import panel_rule
 
 type Between = Callable[[Array, Array], Array]
-"""``between(sets, x)`` gives log Q as (classes, points), each point by its own set's rule."""
+"""``between(sets, x)`` gives log Q as (classes, points), by the rules of the rising `sets`."""
 
 
 class RuleTester:
