@@ -23,26 +23,26 @@ class Outlook:
     """A learner's first-order `curve`, with the risk of a wrong naming."""
 
     def __init__(self, belief: Belief, curve: Curve) -> None:
-        self.belief, self.curve, population = belief, curve, belief.population
-        if wrong := isinstance(curve, WrongModel):
+        self.belief, self.curve, self._exact, population = belief, curve, curve, belief.population
+        if isinstance(curve, WrongModel):
             # A search meets every ratio of the sizes, so the more ratios, the coarser their grid.
             if (ratios := 1 + len(population.kinds)) > _MAX_RATIOS:
                 raise ValueError(
                     f"a plan for a learner whose model is wrong takes at most {_MAX_RATIOS - 1} "
                     f"extra kinds, not {ratios - 1}; plan for a few at a time"
                 )
-            self.curve = WrongModel(belief, exact=0, spacing=2 ** (ratios - 1))
             # Its small errors must not pass for a gain from a kind that the learner ignores.
             units = np.eye(1 + ratios)
             none, many = (curve.risk(*(100 - 100 * units + size * units)) for size in (0, 1e5))
             self._heeded = ~np.isclose(none, many, rtol=1e-3, atol=0) | (units[0] == 1)
+            self.curve = curve.coarse(2 ** (ratios - 1))
         self.truth, self._kinds = population.truth, np.arange(len(population.truths))
         # No small error in θ changes a decision on discrete features, so first order is zero.
         self._flat = not population.loss.smooth and population.model.discrete.all()
         if self._flat:
             self._gauge = Population(self.truth, LogLoss(), population.kinds).curve
         else:
-            self._gauge = population.curve if wrong else curve
+            self._gauge = population.curve if isinstance(curve, WrongModel) else curve
         self._one_label = float(self._gauge.risk(*(self._kinds == 0)))
         self.namings = find_namings(population, belief)
         self._telling = np.all([n.kinds.any(1) for n in self.namings], 0) & (self._kinds != 1)
@@ -111,11 +111,11 @@ class Outlook:
         naming = float(self._naming(sizes[None])[0])
         blur = np.nan_to_num(1.5 * self._labels(sizes[None] * self._telling)[0] / labels)
         naming *= (blur + naming**0.5 * (len(self.namings) > 1)) / (self.risk(*sizes) or 1.0)
-        rough, few = self.curve.error, (1 + space.size) / labels + 0.3 * self._flat
+        rough, few = self._exact.error, (1 + space.size) / labels + 0.3 * self._flat
         if self.namings or len(sizes) > 2:  # many weak examples feel their likelihood's curvature
             few += 8 * (sizes.sum() - sizes[1] * (not self.namings)) / labels**2
-        if isinstance(self.curve, WrongModel):
-            exact = self.curve.expansion(sizes).terms / [1, sizes.sum(), sizes.sum()]
+        if isinstance(self._exact, WrongModel):
+            exact = self._exact.expansion(sizes).terms / [1, sizes.sum(), sizes.sum()]
             rough += abs(self.curve.risk(*sizes) / exact.sum() - 1)
             few += (1 + self.belief.extended.space.size) / max(sizes @ self.belief.weights, 1)
         return {

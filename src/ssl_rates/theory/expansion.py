@@ -24,6 +24,7 @@ from .testers import Tester
 # In units that change a row's log density by about 1. Second differences are then good to 1e-4,
 # and span the nodes about a kink.
 _STEP = 0.03
+RARE = 1e-9  # the chance of an example that no training set would hold
 _MAX_WORK = 4e6  # densities for a whole Hessian of the risk, which is a tenth of a second
 
 
@@ -32,7 +33,7 @@ class Expansion:
     """`terms` holds the floor and, times the total size, the bias and variance terms.
 
     `slope` and `hessian` are those of R at θ*, which is `center` in the prior's coordinates.
-    `remote` is the share of the scores' variance that comes from one example in 10⁹.
+    `remote` is the share of the scores' variance that comes from `RARE` examples.
     `rounding` is the relative error of the slightest curvature.
     """
 
@@ -129,7 +130,7 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
     if (fine := floor_level(belief, level)) > level:
         floor = plug_in_risk(belief, center, fine)
     terms = np.array([floor, bias, np.vdot(hessian, spread) / 2 + blur])
-    remote = max(tail_share(centered[k], masses[k], 1e-9) for k in cells)
+    remote = max(tail_share(centered[k], masses[k], RARE) for k in cells)
     rounding = 2e-15 / min(steps) ** 2 * np.abs(inverse).max()
     return Expansion(terms, center, slope @ back, back.T @ hessian @ back, remote, rounding)
 

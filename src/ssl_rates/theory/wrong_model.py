@@ -1,5 +1,6 @@
 """`WrongModel`: a learner's own first-order risk at any sizes, whatever model it believes."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
@@ -7,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from ..fisher.information import gram
 from ..learners.maximum_likelihood import MaximumLikelihood
 from ..learners.search import find_modes, relabeled
 from ..numerics.arrays import Array, quiet
 from ..numerics.modes import LogDensity, Peaks, climb, polish
 from .belief import Belief
-from .expansion import Expansion, expand, limit_counts, plug_in_risk
+from .expansion import RARE, Expansion, expand, limit_counts, plug_in_risk, slopes
 from .first_order import Curve, FirstOrder, in_blocks
 from .steadied import Steadied
 
 MAX_PARAMETERS = 200  # the work goes as their square
 _MAX_RATIO = 1e9  # past which rounding hides the smaller kind's part in the likelihood
+_MAX_WORK = 1e7  # cells times squared parameters, past which no finer level is tried
 _KNEES = np.array([1e-9, 0.1, 0.1])  # past which each term is interpolated on a log scale
 
 
@@ -25,18 +28,37 @@ class WrongModel:
     """A `Curve`. The terms depend on the ratios of the sizes, and then scale with their total.
 
     Up to `exact` different ratios in one call are each expanded; more are interpolated, on
-    a grid in log ratios whose default `spacing` is good to about 0.1%.
+    a grid in log ratios whose default `spacing` is good to about 0.1%. Local maxima are sought at
+    ratios up to `searched`, and followed from there.
     """
 
-    def __init__(self, belief: Belief, exact: int = 64, spacing: float = 0.5) -> None:
+    exact, spacing, searched = 64, 0.5, np.inf
+
+    def __init__(self, belief: Belief) -> None:
         if (size := belief.extended.space.size) > MAX_PARAMETERS:
             raise ValueError(
                 f"the learner has {size:,} free parameters, past the limit of {MAX_PARAMETERS} for "
                 "a model other than the truth, or an unlabeled weight other than 1"
             )
-        self.belief, self.exact, self.spacing = belief, exact, spacing
+        self.belief = belief
         self._expansions: dict[tuple[Any, ...], Expansion] = {}
         self._branches: dict[tuple[float, ...], Peaks] = {}
+
+    def coarse(self, spacing: float) -> WrongModel:
+        """The same curve for a search over all ratios, from a grid alone."""
+        curve = copy(self)
+        curve.exact, curve.spacing, curve.searched = 0, spacing, 1e4
+        curve._expansions, curve._branches = dict(self._expansions), {}
+        return curve
+
+    def _cells(self, level: int) -> int:
+        return len(self.belief.population.cells(0, level)[0].x)
+
+    @cached_property
+    def _costly(self) -> bool:
+        """Whether the nodes are random, and the second level of them is the last within reach."""
+        random = not self.belief.population.truth.rule(0).exact
+        return random and self._cells(1) * self.belief.extended.space.size**2 > _MAX_WORK
 
     @cached_property
     def _resolution(self) -> tuple[int, float]:
@@ -51,14 +73,11 @@ class WrongModel:
             found[1:] = [np.array([floor, 0, 0]) for floor, *_ in found[1:]]
             return np.asarray(np.multiply(found, [1, 0.01, 0.01]))
 
-        def cells(level: int) -> int:
-            return len(belief.population.cells(0, level)[0].x)
-
         # The rule suits the truth, and may be far too coarse for the learner's density. Two levels
         # that share most of their nodes would agree, and show nothing.
         coarse, error, old = 0, 0.0, terms(0)
         for level in range(1, 9 if len(ratios) > 1 else 5):
-            if cells(level) < 1.4 * cells(coarse):
+            if self._cells(level) < 1.4 * self._cells(coarse):
                 continue
             gap = np.where((new := terms(level)) == old, 0.0, np.abs(new - old)).sum(1)
             size = np.abs(new[0, np.isfinite(new[0])]).sum() + new[-1, 0] * (len(new) > 1)
@@ -66,7 +85,7 @@ class WrongModel:
             if error < 1e-4:
                 break
             coarse, old = level, new
-            if error < 3e-4 or cells(level) * belief.extended.space.size**2 > 1e7:
+            if error < 3e-4 or self._cells(level) * belief.extended.space.size**2 > _MAX_WORK:
                 break
         return coarse, error
 
@@ -79,7 +98,7 @@ class WrongModel:
 
     @property
     def level(self) -> int:
-        return self._resolution[0]
+        return 1 if self._costly else self._resolution[0]
 
     @property
     def error(self) -> float:
@@ -88,7 +107,9 @@ class WrongModel:
     @property
     def diverges(self) -> bool:
         """Whether a score has no variance, or one that no training set would come near to."""
-        ones = np.ones(len(self.belief.weights))
+        ones, rule = np.ones(len(self.belief.weights)), self.belief.population.truth.rule(0)
+        if not rule.exact and rule.mass.min() > RARE:  # no node is rare enough to show it
+            return False
         return self._expand(ones / len(ones), ones, 0).remote > 0.2
 
     def error_at(self, *sizes: Array) -> float:
@@ -102,8 +123,12 @@ class WrongModel:
             return self.error
         scale = [1, *[1 / largest.sum()] * 2]
         ours, other = (self.expansion(largest, level=k) for k in (None, abs(self.level - 1)))
-        gap = abs((ours.terms - other.terms) @ scale) + ours.rounding * ours.terms[2] * scale[2]
-        return max(self.error, float(np.nan_to_num(abs(gap / (ours.terms @ scale)))))
+        # A lone size is its own check, if the errors of its terms are not let cancel.
+        alone, gaps = self._costly and len(rows) == 1, (ours.terms - other.terms) * scale
+        gap = np.abs(gaps).sum() if alone else abs(gaps.sum())
+        gap += ours.rounding * ours.terms[2] * scale[2]
+        error = float(np.nan_to_num(abs(gap / (ours.terms @ scale))))
+        return error if alone else max(self.error, error)
 
     def expansion(
         self, sizes: Array, weight: float | None = None, level: int | None = None
@@ -133,14 +158,16 @@ class WrongModel:
         f = belief.expected(shape := limit_counts(counts), level)
         own = belief.fits_itself and belief.model.maximize(f.data[0], f.data[1])
         if own and not own.faults:  # a family's own fit is local, and its limit is where it leads
-            starts = Peaks.at(f, f.locate(own.thetas))
+            starts = Peaks.at(f, u := f.locate(own.thetas), _guessed_root(belief, shape, u, level))
         else:
             # Nearby ratios share their local maxima, though not the order of these.
-            key = tuple(np.round(np.log(shape / shape.max()) / (2 * self.spacing)))
-            if key not in self._branches:
-                rough = belief.expected(shape * 30 / shape[shape > 0].min(), 0)
-                self._branches[key] = find_modes(rough, rng, np.inf)[:6]
-            starts = Peaks.at(f, self._branches[key].center)
+            near = np.maximum(shape / shape.max(), (shape > 0) / self.searched)
+            if (key := tuple(np.round(np.log(near) / (2 * self.spacing)))) not in self._branches:
+                rough = belief.expected(near * (most := 30 / near[near > 0].min()), 0)
+                found = find_modes(rough, rng, np.inf)[:6]
+                self._branches[key] = replace(found, root=found.root * most**0.5)
+            found = self._branches[key]
+            starts = Peaks.at(f, found.center, found.root / shape.max() ** 0.5)
         peak = climb(f, starts).distinct()[:1]
         if not len(peak):
             raise ValueError(
@@ -238,6 +265,17 @@ def own_curve(belief: Belief) -> Curve:
     if belief.true and isinstance(curve := belief.population.curve, FirstOrder):
         return replace(curve, discount=belief.weights[1])
     return WrongModel(belief)
+
+
+def _guessed_root(belief: Belief, counts: Array, u: Array, level: int) -> Array:
+    """The shape of the peak at u if the model were true, which spares the climb a Hessian."""
+    total = (unit := np.eye(u.size)).copy()
+    for kind in np.flatnonzero(counts).tolist():
+        cells = belief.population.cells(kind, level)[0]
+        scores = slopes(belief, kind, u[0], 1e-4 * unit, cells) / 1e-4
+        total += counts[kind] * gram(scores, cells.counts[0])
+    values, vectors = np.linalg.eigh(total)
+    return np.asarray(vectors / np.sqrt(np.maximum(values, 1)))
 
 
 def _capped(sizes: Array, ratio: float = _MAX_RATIO) -> Array:
