@@ -57,6 +57,20 @@ def test_sampled_bracket_holds_the_exact_value_when_unlabeled_rows_are_useless()
     assert exact.upper < sampled.upper + 4 * sampled.upper_error < 1.15 * exact.upper
 
 
+@pytest.mark.slow
+def test_a_feature_that_is_only_noise_changes_nothing():
+    def laws(p):
+        return {1: (p, stats.norm([0, 0])), 2: (1 - p, stats.norm([2, 0]))}
+
+    models = (
+        sr.CastelliCover(stats.norm(), stats.norm(2)),
+        sr.MixtureModel(laws, bounds={"p": (0, 1)}),
+    )
+    one, two = (sr.minimax_risk(model, 5, 20, rng=0) for model in models)
+    assert abs(one.lower - two.lower) < 4 * np.hypot(one.lower_error, two.lower_error)
+    assert abs(one.upper - two.upper) < 4 * np.hypot(one.upper_error, two.upper_error)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="2 free parameters"):
         sr.minimax_risk(sr.AdditiveGaussian(), 5)

@@ -25,6 +25,11 @@ class Cells:
     x: Array
     volume: Array
 
+    def marginal(self, u: Array) -> Array:
+        """The mass at each node, as (thetas, nodes). It sums to 1 only if they cover the law."""
+        thetas = self.model.space.constrain(u[:, None])
+        return np.asarray(np.exp(self.model.log_marginal(thetas, self.x) + np.log(self.volume)))
+
     def raw(self, u: Array) -> Array:
         """The mass of each class at each node, as (thetas, classes, nodes)."""
         table = self.model.log_table(self.model.space.constrain(u[:, None]), self.x)
@@ -34,14 +39,18 @@ class Cells:
         mass = self.raw(u)
         return np.asarray(np.maximum(mass / mass.sum((1, 2), keepdims=True), TINY))
 
-    def thinned(self, u: Array, count: int, rng: np.random.Generator) -> Cells:
-        """A systematic random sample of about `count` nodes, reweighted."""
+    def shares(self, u: Array) -> Array:
+        """Chances with which to pick nodes that serve all of these θ."""
+        mass = self.marginal(u[:: 1 + len(u) // 8]) + TINY
+        mass = (mass / mass.sum(1, keepdims=True)).max(0)
+        share = np.sqrt(mass * self.volume) if self.x.shape[1] == 1 else mass
+        return np.asarray(share / share.sum() / 2 + mass / mass.sum() / 2)
+
+    def thinned(self, share: Array, count: int, offset: float) -> Cells:
+        """A systematic sample of about `count` nodes by their `share`, reweighted."""
         if len(self.x) <= count:
             return self
-        mass = self.masses(u).sum(1).max(0)
-        share = np.sqrt(mass * self.volume) if self.x.shape[1] == 1 else mass
-        share = share / share.sum() / 2 + mass / mass.sum() / 2
-        at = np.searchsorted(np.cumsum(share), (np.arange(count) + rng.random()) / count)
+        at = np.searchsorted(np.cumsum(share), (np.arange(count) + offset) / count)
         picked, times = np.unique(at.clip(0, len(share) - 1), return_counts=True)
         volume = self.volume[picked] * times / (count * share[picked])
         return Cells(self.model, self.x[picked], volume)
@@ -56,7 +65,7 @@ class Cover:
         u = np.r_[-EDGE, np.linspace(-4, 4, 33), EDGE]
         self.exact = self.anchors[0].nodes(1).exact
         slack = 1e-4 if self.exact and model.n_features == 1 else 0.03
-        while (miss := np.abs(self.cells(1).raw(u).sum((1, 2)) - 1)).max() > slack:
+        while (miss := np.abs(self.cells(1).marginal(u).sum(1) - 1)).max() > slack:
             theta = self._theta(u[miss.argmax()].clip(-7, 7))
             if len(self.anchors) > 12 or any(theta == p.theta for p in self.anchors):
                 raise ValueError(
@@ -83,7 +92,7 @@ class Ruler:
 
     def __init__(self, cells: Cells, n: int, m: int) -> None:
         self.u = np.sinh(np.linspace(-1, 1, 401) * np.arcsinh(EDGE))
-        mass = cells.masses(self.u)
+        mass = cells.thinned(cells.shares(self.u), 1024, 0.5).masses(self.u)
         joint = np.square(np.diff(np.sqrt(mass), axis=0)).sum((1, 2))
         marginal = np.square(np.diff(np.sqrt(mass.sum(1)), axis=0)).sum(1)
         if joint.max() < 1e-24:
