@@ -88,10 +88,13 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
         return scores(kind, step * axes) / step
 
     inverse = np.linalg.pinv(-limit(lambda step: _derivatives(likelihood, size, step)[1]), 0)
-    centered = {k: (s := limit(partial(score, k))) - masses[k] @ s for k in cells}
+    centered = {k: limit(partial(score, k)) for k in cells}
+    for k, mass in masses.items():
+        centered[k] -= mass @ centered[k]
     factors = shares * weights**2
     variance = np.sum([factors[k] * gram(centered[k], masses[k]) for k in cells], 0)
-    spread = inverse @ variance @ inverse
+    remote = max(tail_share(centered[k], masses[k], RARE) for k in cells)
+    spread, pulls = inverse @ variance @ inverse, {k: centered.pop(k) @ inverse for k in cells}
     # On the spread's own axes the trace needs only a diagonal. The rest serves a simulation.
     turn = _principal(spread)[1]
     full = size**2 * sum(tester.y.size for tester in testers) < _MAX_WORK
@@ -111,9 +114,9 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
 
         total = values @ (bends(step) - bends(-step)) / (4 * step)
         for k, mass in masses.items():
-            ahead, behind = (scores(k, step * axes, t * axes @ aside) for t in (step, -step))
-            pull = mass @ np.vecdot(ahead - behind, centered[k] @ inverse)
-            total += factors[k] * pull / (2 * step**2)
+            for t in step, -step:
+                pull = np.vecdot(scores(k, step * axes, t * axes @ aside), pulls[k])
+                total += factors[k] * (mass @ pull) / (2 * step * t)
         return np.asarray(total)
 
     bias, blur = length * limit(drift), 0.0
@@ -130,7 +133,6 @@ def expand(belief: Belief, shares: Array, weights: Array, peak: Peaks, level: in
     if (fine := floor_level(belief, level)) > level:
         floor = plug_in_risk(belief, center, fine)
     terms = np.array([floor, bias, np.vdot(hessian, spread) / 2 + blur])
-    remote = max(tail_share(centered[k], masses[k], RARE) for k in cells)
     rounding = 2e-15 / min(steps) ** 2 * np.abs(inverse).max()
     return Expansion(terms, center, slope @ back, back.T @ hessian @ back, remote, rounding)
 
@@ -150,19 +152,22 @@ def _steps(likelihood: Callable[[Array], Array], size: int) -> dict[float, float
 
 def tail_share(scores: Array, mass: Array, chance: float) -> float:
     """The most of any score's variance that its largest values, of this chance, hold."""
-    order = np.argsort(-np.square(scores), 0)
-    parts = np.take_along_axis(mass[:, None] * np.square(scores), order, 0)
-    shares = (parts * (mass[order].cumsum(0) < chance)).sum(0) / parts.sum(0)
+    shares = []
+    for squares in map(np.square, scores.T):
+        top = np.flatnonzero(squares >= squares.max(where=mass >= chance, initial=0))
+        top = top[np.argsort(-squares[top])]
+        shares.append((mass * squares)[top] @ (mass[top].cumsum() < chance) / (mass @ squares))
     return float(np.nan_to_num(shares).max())
 
 
 def slopes(belief: Belief, kind: int, center: Array, axes: Array, rows: Rows) -> Array:
     """Each row's central difference of log-likelihood along the columns of `axes`."""
     thetas = belief.prior.space.constrain(center + np.vstack([axes.T, -axes.T]))
-    parts = blocks(len(rows.x), thetas.count, size=2**20)
-    values = np.hstack([belief.log_density(kind, thetas, rows.x[i], rows.y[i]) for i in parts])
-    change = np.subtract(*np.split(values, 2)).T / 2
-    return np.asarray(np.where(np.isfinite(change), change, 0.0))
+    change = np.empty((axes.shape[1], len(rows.x)))
+    for i in blocks(len(rows.x), thetas.count, size=2**20):
+        part = np.subtract(*np.split(belief.log_density(kind, thetas, rows.x[i], rows.y[i]), 2))
+        change[:, i] = np.where(np.isfinite(part), part / 2, 0.0)
+    return change.T
 
 
 def _axes(
@@ -172,16 +177,17 @@ def _axes(
 
     They diagonalize both the curvature, which `root` whitens, and the scores' spread with every
     kind counted alike. So a direction that only a rare kind teaches is an axis of its own.
+    The `scores` are large, and are used up.
     """
     _, vectors = np.linalg.eigh(sum(gram(scores[k], masses[k]) for k in scores))
-    squares = {k: np.square(scores[k] @ vectors) for k in scores}
-    second = np.array([masses[k] @ squares[k] for k in scores])
+    squares = {k: (scores.pop(k) @ vectors) ** 2 for k in masses}
+    second = np.array([masses[k] @ squares[k] for k in masses])
     # A rare class needs short steps, but a heavy tail must not shorten them without end.
-    fourth = sum(masses[k] @ np.minimum(squares[k], 1e4 * second.sum(0)) ** 2 for k in scores)
+    fourth = sum(masses[k] @ np.minimum(squares[k], 1e4 * second.sum(0)) ** 2 for k in masses)
     # The prior sets `root` along an axis that is open or at a bound. A short axis with so little
     # information in it was set by a kink at one node, and is as taught as any.
     short = np.linalg.norm((root @ vectors)[bounded], axis=0) < 1e-3
-    taught = limit_counts(counts)[list(scores)] @ second > np.where(short, 1e-8, 1e-2)
+    taught = limit_counts(counts)[list(masses)] @ second > np.where(short, 1e-8, 1e-2)
     axes, open_axes = root @ vectors[:, taught], root @ vectors[:, ~taught]
     # An open axis is far longer, so a trace of it in another would reach where it is not open.
     axes -= open_axes @ np.linalg.lstsq(open_axes, axes)[0]

@@ -102,16 +102,18 @@ class Population:
     def _nudged(self, kind: int, level: int) -> tuple[Rows, Array]:
         truth = self.truths[kind] if kind > 1 else self.truth
         rule, frame = truth.rule(level), self.frame[: truth.model.space.size]
-        parts = [
-            (x @ frame, y[: len(y) * (kind != 1)] @ frame) for _, x, y in truth.score_blocks(rule)
-        ]
-        of_x, of_y = (np.concatenate(part, -2) for part in zip(*parts, strict=True))
+        of_x = np.empty((len(rule.x), frame.shape[1]))
+        of_cells, done = np.empty((len(rule.y) * (kind != 1), *of_x.shape)), 0
+        for _, x, y in truth.score_blocks(rule):
+            part = slice(done, done := done + len(x))
+            of_x[part] = x @ frame
+            of_cells[:, part] = of_x[part] + y[: len(of_cells)] @ frame
         # The nodes take the nudge, so that p(y | x) stays right. The cells take what is left.
         rule = replace(rule, mass=_unbiased(rule.mass, of_x))
 
         def scored(kind: int) -> tuple[Rows, Array]:
             rows, held = _cells(rule, kind)
-            scores = (of_x if kind == 1 else (of_x + of_y).reshape(-1, of_x.shape[1]))[held]
+            scores = (of_x if kind == 1 else of_cells.reshape(-1, of_x.shape[1]))[held]
             return Rows.of(rows.x, rows.y, _unbiased(rows.counts[0], scores)), scores
 
         if not kind:  # the unlabeled example's scores come with it
@@ -160,9 +162,10 @@ class Population:
 
 def _cells(rule: Rule, kind: int) -> tuple[Rows, Array]:
     """The cells of `rule` that have mass, and a mask of them."""
-    x, y, mass = (rule.x, np.zeros(len(rule.x), int), rule.mass) if kind == 1 else rule.cells
-    held = mass > 1e-30
-    return Rows.of(x[held], y[held], mass[held] / mass[held].sum()), held
+    mass = rule.mass[None] if kind == 1 else rule.mass * np.exp(rule.log_p)
+    label, node = np.nonzero(held := mass > 1e-30)
+    y = label if kind == 1 else rule.y[held]
+    return Rows.of(rule.x.take(node, 0), y, mass[held] / mass[held].sum()), held.ravel()
 
 
 def _unbiased(mass: Array, scores: Array) -> Array:
