@@ -68,7 +68,7 @@ class Spread:
             column, others = int(copies[0, 0]), copies[0, 1:].tolist()
         elif column < rows - 2:
             slopes = np.abs(np.linalg.solve(unit[:column, :column], unit[:column, column]))
-            others = np.flatnonzero(slopes > 1e-5 * slopes.max())
+            others = np.flatnonzero(slopes > 1e-5 * slopes.max()).tolist()
         else:  # among as many columns as there are rows, dependence is no fault of the columns
             return None
         return (

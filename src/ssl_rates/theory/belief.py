@@ -125,7 +125,7 @@ class Belief:
 
         def between(sets: Array, x: Array) -> Array:
             place = np.arange(len(sets)) - np.searchsorted(sets, sets)
-            own = np.tile(x[0], (log_q.shape[2], place.max() + 1, 1))
+            own = np.tile(x[0], (log_q.shape[2], int(place.max()) + 1, 1))
             own[sets, place] = x
             return self.ordered(rules.log_proba(own)[:, 0, sets, place])
 

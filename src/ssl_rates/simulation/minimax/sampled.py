@@ -32,8 +32,9 @@ class _Scorer:
         mass = self.cells.thinned(self.shares, _NODES * groups, rng.random()).masses(self.u)
         groups = min(groups, -(-mass.shape[2] // _NODES))
         atoms, each = self.atoms, groups * -(-_DRAWS // len(weights) // groups)
-        tables = (self.n, mass.reshape(len(mass), -1)), (self.m, mass.sum(1))
-        log_likelihood = sum(_counts(t[atoms], size, each, rng) @ np.log(t).T for size, t in tables)
+        log_likelihood = np.zeros((each * len(weights), len(self.u)))
+        for size, table in ((self.n, mass.reshape(len(mass), -1)), (self.m, mass.sum(1))):
+            log_likelihood += _counts(table[atoms], size, each, rng) @ np.log(table).T
         likelihood = np.exp(log_likelihood - log_likelihood.max(1, keepdims=True))
         # Every draw serves every θ, weighted by its likelihood over that of the even mixture.
         likelihood /= likelihood[:, atoms].mean(1, keepdims=True)
@@ -52,8 +53,8 @@ def _counts(chances: Array, size: int, each: int, rng: np.random.Generator) -> A
     # It is quicker to deal out one large sample than to visit every cell for each set.
     total, sets = rng.multinomial(size * each, chances), len(chances) * each
     cell = np.indices(total.shape)[1].repeat(total.ravel()).reshape(len(total), -1)
-    cell, starts = rng.permuted(cell, axis=1).ravel(), size * np.arange(sets + 1)
-    return csr_array((np.ones(cell.size), cell, starts), (sets, chances.shape[1]))
+    dealt, starts = rng.permuted(cell, axis=1).ravel(), size * np.arange(sets + 1)
+    return csr_array((np.ones(cell.size), dealt, starts), (sets, chances.shape[1]))
 
 
 def sampled_bracket(
