@@ -7,10 +7,9 @@ import numpy as np
 from ..models.family import Family, runs, weighted_sum
 from ..models.rows import Fits, Rows
 from ..models.space import Theta, Thetas
-from ..numerics.arrays import Array, blocks, quiet
+from ..numerics.arrays import Array, blocks, log_sum_exp, quiet
 from .em import CACHED, sum_of_logs
 
-_LOWEST = -1e308
 _CACHE = 2**16  # numbers
 
 
@@ -98,7 +97,7 @@ class Tiled(Family):
     def log_marginal(self, thetas: Thetas, x: Array) -> Array:
         out = np.empty((thetas.count, x.shape[-2]))
         for _, own, part, table in self._tiles(thetas, x):
-            out[own, part] = _mix(table)
+            out[own, part] = log_sum_exp(table).reshape(-1, table.shape[3])
         return out
 
     @quiet
@@ -112,7 +111,7 @@ class Tiled(Family):
         """`log_sum` of unlabeled rows."""
         total = np.zeros(thetas.count)
         for group, own, part, table in self._tiles(thetas, rows.x, len(rows.counts)):
-            total[own] += weighted_sum(_mix(table), rows.counts[group, part])
+            total[own] += weighted_sum(log_sum_exp(table), rows.counts[group, part])
         return total
 
 
@@ -136,18 +135,3 @@ def softplus_sum(natural: Array, rows: Rows, terms: Callable[[slice, Rows], Arra
                     sums = weighted_sum(table, here.counts).reshape(sums.shape)
                 total[group, run] += sums
     return total.ravel()
-
-
-def _mix(table: Array) -> Array:
-    """The log of the sum over classes, as (thetas, rows). It overwrites `table`."""
-    classes, sets, each, rows = table.shape
-    table = table.reshape(classes, sets * each, rows)
-    if classes == 2:  # the larger term is 1, which saves a third of the time
-        top, total = np.maximum(table[0], table[1]), np.minimum(table[0], table[1], out=table[0])
-        total -= top
-        np.exp(np.fmax(total, -40.0, out=total), out=total)
-        total += 1.0
-    else:
-        top = table.max(0, initial=_LOWEST)
-        total = np.exp(np.subtract(table, top, out=table), out=table).sum(0)
-    return np.asarray(np.add(np.log(total, out=total), top, out=total))

@@ -95,10 +95,6 @@ class FisherInformation(Table):
         self.joint, self.marginal = (joint + joint.T) / 2, (marginal + marginal.T) / 2
         self._orient(back @ self.vectors)
 
-    def error_over(self, rank: float) -> float:
-        """The relative error of a sum over so many directions, in which random errors cancel."""
-        return float(min(self.error, max(self.error / np.sqrt(rank), self._shared_error)))
-
     @property
     def directions(self) -> dict[str, Array]:
         return dict(zip(self.names, self.vectors, strict=True))
@@ -114,6 +110,12 @@ class FisherInformation(Table):
         blind = int((self.spectrum == 0).sum())
         notes = [f"Only labels teach {blind} of the directions, so K3 is infinite."] * (blind > 0)
         return [*notes, f"Numerical error: about {self.error:.0e}."]
+
+
+def error_over(information: FisherInformation, rank: float) -> float:
+    """The relative error of a sum over so many directions, in which random errors cancel."""
+    error = information.error
+    return float(min(error, max(error / np.sqrt(rank), information._shared_error)))
 
 
 def _matrix(name: str, value: Any) -> Array:

@@ -71,13 +71,6 @@ class Predictive:
         total = self._mix(lambda thetas, _: np.zeros(thetas.count), 1, np.zeros((1, 1)))
         return np.asarray(total[0, ..., 0] + self._top)
 
-    def between(self, sets: Array, x: Array) -> Array:
-        """log Q(k | x) as (classes, points), each point by its own set's lone block."""
-        length = self.log_weight.shape[1]
-        thetas = self.thetas.take((length * sets[:, None] + np.arange(length)).ravel())
-        each = Predictive(self.model, thetas, self.log_weight[sets], np.arange(len(sets)))
-        return each.log_proba(x[:, None])[:, 0, :, 0]
-
     def log_marginal(self, x: Array) -> Array:
         """log Q(x), up to a constant for each set."""
         return np.asarray(self._mix(self.model.log_marginal, 1, x)[0])

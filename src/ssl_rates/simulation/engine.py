@@ -172,8 +172,8 @@ class Engine:
         live = [k for k, fitter in enumerate(self.fitters) if fitter.plug_in and 0 < share < 1]
         counts = np.arange(min(n, population.model.n_features + 2))
         at_most = betaincc(counts + 1, n - counts, share)
-        for few in counts.tolist():
-            if not live or at_most[-1] < 1e-9:
+        for few in counts[at_most > 1e-9].tolist():
+            if not live:
                 break
             cells = population.rule_cells(0, int(population.truth.rule(0).exact))
             rare, mass = cells.y == label, cells.counts[0]

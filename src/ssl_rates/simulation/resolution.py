@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..fisher.information import error_over
 from ..numerics.quadrature import balanced, thin
 from ..theory.steadied import Ratio, is_near
 from .control import Control
@@ -72,7 +73,7 @@ def _refined(
     population, counted = sources[0].population, any(source.counted for source in sources)
     sources = [normalized(source, landscapes, tolerance) for source in sources]
     controls = [Control(landscape, sources) for landscape in landscapes]
-    error = max((population.information.error_over(c.rank) for c in controls), default=0.0)
+    error = max((error_over(population.information, c.rank) for c in controls), default=0.0)
     while counted or not all(landscape.belief.true for landscape in landscapes):
         finer = [replace(source, level=source.level + 1, fewer=None) for source in sources]
         finer = [normalized(source, landscapes, tolerance) for source in finer]
