@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import ssl_rates as sr
+from ssl_rates.numerics import integration
 
 MODEL = sr.GaussianMixture(2, 1)
 X, Y = np.array([0, 0.8, -0.9, 3, 0.3, 3.7]), np.array([0, 0, 0, 1, 0, 1])
@@ -95,6 +96,22 @@ def test_an_unbounded_parameter_that_the_data_may_leave_open_needs_a_prior():
         sr.excess_risk(model, [0, 2], 20, rng=0)
     prior = dict.fromkeys("ab", stats.uniform(-8, 16))
     assert 0.02 < sr.excess_risk(model, [0, 2], 20, prior=prior, rtol=0.05, rng=0).estimate < 0.04
+
+
+def test_merging_past_the_limit_of_memory_leaves_the_weights_even(monkeypatch):
+    monkeypatch.setattr(integration, "MAX_NUMBERS", 2**13)
+    rng = np.random.default_rng(0)
+
+    def draws():
+        u = rng.normal(size=(8, 512, 1))
+        return integration._pooled([integration.Points(own, np.zeros(512)) for own in u])
+
+    total = draws()
+    for count in range(2, 40):
+        total = integration.merged(total, draws(), 1 / count, rng)
+    assert len(total.points.u) < 1.1 * 2**13
+    assert total.points.log_weight.max() - total.points.log_total < np.log(2 / 2**13)
+    assert total.points.log_total == pytest.approx(np.log(512), abs=4 * 2**-6.5 * 2)
 
 
 @pytest.mark.slow

@@ -67,7 +67,8 @@ def _sample(f: Objective, shifted: LogDensity, modes: Peaks, rng: np.random.Gene
     while True:
         rough = integral.error > _ROUGH and f.extended.model.classes is not None
         affordable = _SECONDS * size * (6 if rough else 1) / (f.seconds - spent)
-        if (growth := min((integral.error / _AIM) ** 2, affordable)) < 1.1:
+        useful = 4 * MAX_NUMBERS / size / total  # past that, the error is that of the points kept
+        if (growth := min((integral.error / _AIM) ** 2, affordable, useful)) < 1.1:
             return integral
         wanted = np.clip((growth - 1) * total, _FIRST, MAX_NUMBERS / 2 / size / len(modes))
         total += (count := 2 ** int(np.ceil(np.log2(wanted))))

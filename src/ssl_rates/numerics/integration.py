@@ -96,12 +96,17 @@ def by_sampling(
 
 
 def merged(old: Integral, new: Integral, share: float, rng: np.random.Generator) -> Integral:
-    """Two samples as one, in which `new` has this `share`. Past a size, a random half is kept."""
+    """Two samples as one, in which `new` has this `share`.
+
+    Past a size, points are kept by their weight. An even chance would double the weight of the old
+    ones at every merge, until a few of them were the whole sample.
+    """
     parts = [_mixed(pair, [1 - share, share]) for pair in zip(old.rough, new.rough, strict=True)]
     for k, part in enumerate(parts):
         if _PARTS * part.u.size > MAX_NUMBERS:
-            kept = rng.random(len(part.u)) < 0.5
-            parts[k] = Points(part.u[kept], part.log_weight[kept] - np.log(kept.mean()))
+            least = part.log_total - np.log(MAX_NUMBERS / _PARTS / part.u.shape[1])
+            kept = part.log_weight > least - rng.standard_exponential(len(part.u))
+            parts[k] = Points(part.u[kept], np.maximum(part.log_weight[kept], least))
     return _pooled(parts)
 
 
