@@ -55,11 +55,13 @@ class Rule:
 
 
 class Truth:
-    """The law p_θ(x, y), ready for integration."""
+    """The law p_θ(x, y), ready for integration. `patience` scales the time for random rules."""
 
-    def __init__(self, model: Family, theta: Theta, *, pilot_size: int = 2**14) -> None:
+    def __init__(
+        self, model: Family, theta: Theta, *, pilot_size: int = 2**14, patience: float = 1.0
+    ) -> None:
         self.model, self.theta, self.thetas = model, theta, Thetas.of(theta)
-        self._pilot_size = pilot_size
+        self._pilot_size, self.patience = pilot_size, patience
         self._nodes: dict[int, Nodes] = {}
         self._rules: dict[tuple[int, bool], Rule] = {}
 
@@ -81,7 +83,7 @@ class Truth:
 
     def shared[T](self, name: str, compute: Callable[[], T]) -> T:
         """``compute()``, or a copy of what it gave under this `name` for an equal law."""
-        key = self._digest, self._pilot_size, name
+        key = self._digest, self._pilot_size, self.patience, name
 
         def unchanged() -> bool:
             """A result may hold this truth for long after the call that made it."""

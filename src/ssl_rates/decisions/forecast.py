@@ -59,7 +59,9 @@ class Forecast:
         run: Map,
     ) -> Forecast:
         """For the θ of `truth`, fitted to the `labeled` rows and to `m` others at the `weight`."""
-        model, theory, n = truth.model, FirstOrder.of(truth, loss), labeled.sizes[0]
+        model, n = truth.model, labeled.sizes[0]
+        # The error of the integrals joins that of the pilot, which is far larger.
+        theory = FirstOrder.of(Truth(model, truth.theta, patience=0.1), loss)
         # The errors of a large pilot are those of a smaller one, scaled, if that one is ample.
         counts = np.bincount(labeled.y, labeled.counts[0]) if model.classes else labeled.sizes
         size = round(min(n, max(300, 2 * model.space.size, 30 * n / counts[counts > 0].min())))

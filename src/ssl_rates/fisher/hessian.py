@@ -44,7 +44,7 @@ def _integrated(truth: Truth, loss: Loss, information: FisherInformation) -> tup
     if known := truth.discriminant:
         compute = partial(discriminant_hessian, known, loss)
         random = not known.gridded if loss.smooth else known.rank - 2 > MAX_GRID_DIMENSION
-        found = settle(None, compute, summary) if random else settle(compute, None, summary)
+        found = settle(*(None, compute) if random else (compute, None), summary, truth.patience)
     elif loss.smooth:
         on = lambda rule: (rule_hessian(truth, loss, rule), truth.cost(rule))  # noqa: E731
         found = integrate(truth, on, summary, for_hessians=True)
@@ -54,6 +54,7 @@ def _integrated(truth: Truth, loss: Loss, information: FisherInformation) -> tup
             (lambda level: on_lines(sweep.lines(level))) if sweep.grids else None,
             (lambda level, seed: on_lines(sweep.scattered(level, seed))) if several else None,
             summary,
+            truth.patience,
         )
     # Where the boundary ends or turns a corner, a level of a grid gains little on the last.
     error = found.error * (1 if loss.smooth or np.ndim(found.bias) else 3)

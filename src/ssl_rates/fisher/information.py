@@ -179,7 +179,7 @@ def _integrated(truth: Truth, closed_form: bool) -> FisherInformation:
 
         summary = partial(_summary, names, 1e-300)
         if not odds.gridded:
-            found = settle(None, subtract, summary)
+            found = settle(None, subtract, summary, truth.patience)
         else:
             found = settle(lambda level: subtract(level + max(0, odds.level(4) - 1)), None, summary)
         if summary(found.value)[: len(names)].max() < 1 - 10 * found.error:  # else a share is lost
@@ -223,6 +223,7 @@ def integrate(
         if whole
         else lambda level, seed: on(truth.scattered(level, seed, for_hessians=for_hessians)),
         summary,
+        truth.patience,
     )
 
 

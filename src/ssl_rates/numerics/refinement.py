@@ -41,11 +41,14 @@ class Settled(NamedTuple):
 
 
 def average(
-    compute: Callable[[int, int], tuple[Array, float]], summary: Callable[[Array], Array]
+    compute: Callable[[int, int], tuple[Array, float]],
+    summary: Callable[[Array], Array],
+    patience: float = 1.0,
 ) -> Settled:
     """Average ``compute(level, seed)`` over seeds, on nodes that double in number at each level.
 
-    It stops once the error in `summary` meets each of `_AIMS` that it can afford.
+    It stops once the error in `summary` meets each of `_AIMS` that it can afford, with their
+    seconds times `patience`.
     """
     totals: list[Array | float] = [0.0] * _GROUPS
     size, seed, spent, wanted = 0, 0, 0.0, 1.0
@@ -64,7 +67,9 @@ def average(
         # Doubling its variance then shows all of the bias, or √2 − 1 of it; 1.7 lies between.
         bias, noise = changes.mean(0), changes.std(0)
         error = float(np.max(np.abs(bias) + 4 * noise))
-        growth = max(min(1.5 * (error / aim) ** 2, seconds / spent) for aim, seconds in _AIMS)
+        growth = max(
+            min(1.5 * (error / aim) ** 2, patience * seconds / spent) for aim, seconds in _AIMS
+        )
         wanted = size * (min(growth, 32) - 1)
     return Settled(mean, max(error, 1e-12), 1.7 * bias, noise)
 
@@ -73,6 +78,7 @@ def settle(
     on_grid: Callable[[int], tuple[Array, float]] | None,
     at_random: Callable[[int, int], tuple[Array, float]] | None,
     summary: Callable[[Array], Array],
+    patience: float = 1.0,
 ) -> Settled:
     """`refine` on a grid; or `average`, if there is none or it falls short."""
     found = []
@@ -80,5 +86,5 @@ def settle(
         value, error = refine(on_grid, lambda a, b: float(np.abs(summary(a) - summary(b)).max()))
         found.append(Settled(value, error))
     if at_random and not (found and found[0].error < 1e-3):
-        found.append(average(at_random, summary))
+        found.append(average(at_random, summary, patience))
     return found[-1] if found[0].error > found[-1].error or np.isnan(found[0].error) else found[0]

@@ -100,6 +100,8 @@ def estimate(engine: Engine, goal: Goal, fallback: Callable[[], Engine] | None =
     # The fallback is slower, so it could not reach a tight target either.
     if fallback and (pilot.doubt > np.maximum(pilot.target, 0.005 * np.abs(first.mean)) / 2).any():
         return estimate(fallback(), goal)
+    for fitter, variance in zip(engine.fitters, first.variance / first.mean**2, strict=True):
+        fitter.variance = float(np.nan_to_num(variance))
 
     def run(count: float, stage: int, share: float) -> Sums:
         work = partial(_sums, engine, pilot.coefficients, first.origin)

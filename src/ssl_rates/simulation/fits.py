@@ -42,6 +42,8 @@ class Fitter:
     """The most training sets to take at once."""
     error: float = 0.0
     """The relative error of the test."""
+    variance: float = 0.0
+    """The relative variance of one set's result, once a pilot has shown it."""
     plug_in = True
     """Whether a training set can leave it with no rule, or one of infinite risk."""
     always_checks = True
@@ -88,6 +90,19 @@ class Batched(Fitter):
             return None
         return Batched(self.landscape, self.tests, self._rows, 2 * self._effort)
 
+    def _points(self, data: Data) -> int:
+        """A rule that is dear to evaluate gets fewer test points. Few of them find a 0-1 error.
+
+        By Neyman's allocation they grow as the root of a fit's cost over its variance. The `noise`
+        is the relative variance that the fewest points were measured to leave.
+        """
+        belief = self.landscape.belief
+        fewest, noise = (1, 0.012) if belief.population.loss.smooth else (4, 0.06)
+        raw = sum(rows.x.shape[1] for rows in data if rows.x.ndim == 3)
+        more = max(raw / 64 * noise / max(self.variance, noise), 1) ** 0.5
+        points = min(int((96 if belief.bayes else 384) * fewest * more), 1536)
+        return points // (1 if belief.model.classes else 6)
+
     def risks(
         self, data: Data, shift: Array | float, rng: np.random.Generator, *, check: bool
     ) -> Risks:
@@ -103,11 +118,7 @@ class Batched(Fitter):
             values = truth - rules.log_total() + (belief.prior.log_normalizer or 0.0)
         else:
             if isinstance(tester, PointPool):
-                # A rule that is dear to evaluate gets fewer points. Few of them find a 0-1 error.
-                # By Neyman's allocation, they grow as the root of the cost of a fit.
-                points = (96 if belief.bayes else 384) * (1 if belief.population.loss.smooth else 4)
-                points = min(int(points * max(self._rows / 64, 1) ** 0.5), 1536)
-                tester = tester.draw(count, points // (1 if belief.model.classes else 6), rng)
+                tester = tester.draw(count, self._points(data), rng)
             quick = replace(rules, model=f.quick or rules.model)  # a term in x alone cancels
             values = belief.risk(quick, tester, ties=self.landscape.ties and belief.bayes)
             if self._floor:

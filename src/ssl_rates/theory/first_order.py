@@ -71,7 +71,7 @@ class FirstOrder:
         cls, truth: Truth, loss: Loss, information: FisherInformation | None = None
     ) -> FirstOrder:
         if information is None and (standard := truth.model.standardize(truth.theta)):
-            return cls.of(Truth(truth.model, standard[0]), loss)
+            return cls.of(Truth(truth.model, standard[0], patience=truth.patience), loss)
         information = information or information_of(truth)
         return cls.of_whitened(information, *whitened_hessian(truth, loss, information))
 
