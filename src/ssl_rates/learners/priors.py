@@ -240,7 +240,8 @@ def _log_law(law: Any, kind: Parameter, values: Array) -> Array:
             raise ValueError(f"this law has {size or 'other'} dimensions")
         each = law.logpdf(values.reshape(-1, size))
     else:  # SciPy holds these along a last axis, and raises at any that rounding has spoilt
-        sound = np.array([np.isfinite(value).all() and not kind.fault(value) for value in values])
+        assert isinstance(kind, Simplex | Covariance)
+        sound = kind.sound(values)
         items = values[sound].reshape(-1, *kind.shape[-1 - isinstance(kind, Covariance) :])
         each = np.full((len(values), values[0].size // np.prod(items.shape[1:])), -np.inf)
         if len(items):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_expit
 
-from ..numerics.arrays import Array, laid_out, times
+from ..numerics.arrays import Array, laid_out, quiet, times
 from ..numerics.checks import interval, numbers
 
 _MAX_LOG = 230.0  # e^230 ≈ 1e100, so squares and products stay finite
@@ -185,11 +185,14 @@ class Simplex(Parameter):
     def free(self) -> Array:
         return self.ahead > 0
 
+    def sound(self, values: Array) -> Array:
+        """Which of a batch of values meet the constraint."""
+        positive = ((values > 0) | (self.ahead < 0)).all(-1)
+        valid = positive & (np.abs(values.sum(-1) - 1) <= 1e-6)
+        return np.asarray(valid.reshape(len(values), -1).all(1))
+
     def fault(self, value: Array) -> str | None:
-        valid = (value[self.ahead >= 0] > 0).all() and np.allclose(
-            value.sum(-1), 1, rtol=0, atol=1e-6
-        )
-        return None if valid else "be positive and sum to 1"
+        return None if self.sound(value[None])[0] else "be positive and sum to 1"
 
     def tidy(self, value: Array) -> Array:
         return np.asarray(value / value.sum(-1, keepdims=True))
@@ -252,13 +255,17 @@ class Covariance(Parameter):
     def free(self) -> Array:
         return np.broadcast_to(np.tri(self.shape[-1], dtype=bool), self.shape)
 
+    @quiet
+    def sound(self, values: Array) -> Array:
+        """Which of a batch of values meet the constraint."""
+        scale = np.sqrt(np.abs(np.einsum("...ii->...i", values)))
+        unit = np.nan_to_num(values / scale[..., None] / scale[..., None, :], posinf=0, neginf=0)
+        valid = np.isclose(unit, unit.mT, atol=1e-6).all((-2, -1))
+        valid &= np.linalg.eigvalsh(unit)[..., 0] > 1e-13
+        return np.asarray(valid.reshape(len(values), -1).all(1))
+
     def fault(self, value: Array) -> str | None:
-        scale = np.sqrt(np.abs(np.einsum("...ii->...i", value)))
-        if scale.all():
-            unit = value / scale[..., None] / scale[..., None, :]
-            if np.allclose(unit, unit.mT, atol=1e-6) and np.linalg.eigvalsh(unit).min() > 1e-13:
-                return None
-        return "be symmetric and positive definite"
+        return None if self.sound(value[None])[0] else "be symmetric and positive definite"
 
     def tidy(self, value: Array) -> Array:
         return np.asarray(value / 2 + value.mT / 2)
