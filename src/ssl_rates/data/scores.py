@@ -130,7 +130,8 @@ class NumericalScores:
             return np.nan_to_num(slope, posinf=0, neginf=0)
         values = model.log_joint(stencil, x, y)
         if self._wide:
-            return np.nan_to_num((values[1:] - values[0]).T / _NARROWER[1], posinf=0, neginf=0)
+            slope = (values[1:] - values[0]).T / _NARROWER[1]
+            return np.asarray(np.nan_to_num(slope, posinf=0, neginf=0))
         values = values[1:].reshape(4, -1, len(x))
         near, far = (values[0] - values[1]).T / 2, (values[2] - values[3]).T / 4
         gap, slope = np.abs(near - far), (near + (near - far) / 3) / _NARROWER[turn]

@@ -44,7 +44,8 @@ def _integrated(truth: Truth, loss: Loss, information: FisherInformation) -> tup
     if known := truth.discriminant:
         compute = partial(discriminant_hessian, known, loss)
         random = not known.gridded if loss.smooth else known.rank - 2 > MAX_GRID_DIMENSION
-        found = settle(*(None, compute) if random else (compute, None), summary, truth.patience)
+        on_grid, at_random = (None, compute) if random else (compute, None)
+        found = settle(on_grid, at_random, summary, truth.patience)
     elif loss.smooth:
         on = lambda rule: (rule_hessian(truth, loss, rule), truth.cost(rule))  # noqa: E731
         found = integrate(truth, on, summary, for_hessians=True)

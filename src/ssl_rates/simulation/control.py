@@ -98,7 +98,8 @@ class Control:
             return shift
         f = f.quickened()
         values = (f.tangent or f)(np.tile(self._stencil, (count, 1, 1)), np.arange(count))
-        return shift + np.nan_to_num(values[:, 1:] - values[:, :1], posinf=0, neginf=0) / _STEP
+        shift += np.nan_to_num(values[:, 1:] - values[:, :1], posinf=0, neginf=0) / _STEP
+        return shift
 
     @cached_property
     def _stencil(self) -> Array:
