@@ -176,37 +176,33 @@ def polish(
     scale = np.clip(-np.einsum("sii->si", diagonal), 0.1, 1e6) ** -0.5
     scale = scale if local is f or not guessed else np.ones_like(scale)
     frame, move = here.root * scale[:, None], gradient * scale
+    last = np.zeros_like(centers)
     for turn in range(turns):
+        roots[active], promised = frame, np.vecdot(move, move) / 2
+        done = promised < tolerance**2 / 2 + 1e-15 * np.abs(heights[active])
+        converged[active], last[active[done]] = done, np.matvec(frame, move)[done]
+        active, frame, move, promised = (a[~done] for a in (active, frame, move, promised))
         if not len(active):
             break
-        here = Peaks(sets[active], centers[active], frame, heights[active], converged[active])
-        promised, noise = np.vecdot(move, move) / 2, 1e-15 * np.abs(here.height)
-        done = promised < tolerance**2 / 2 + noise
         # A whole stride is nearly always right, so one call gives its height and the next slope.
-        there = replace(
-            here, center=here.center + np.matvec(frame, move), height=here.height.copy()
-        )
-        center, height = there.center, there.height
-        stride, gradient = np.ones(len(active)), np.zeros_like(move)
-        if done.any():
-            height[done] = f(center[done, None], here.sets[done])[:, 0]
-        height[~done], gradient[~done], _ = _probe(local, there[~done], step)
-        off = ~(np.abs(height - here.height - promised) <= promised / 2)
-        if (again := np.flatnonzero(off & ~done)).size:
-            stride[again], center[again], height[again] = _stride(f, here[again], move[again])
-            gradient[again] = _probe(local, there[again], step)[1]
-        gained = height >= here.height - noise  # where rounding hides a gain, trust the gradient
-        roots[active], moved = frame, active[gained]
-        centers[moved], heights[moved] = center[gained], height[gained]
-        stuck = height - here.height <= noise
-        converged[active] = done | (stuck & (promised < 1))  # as at a kink, or a wall
-        going = ~(done | stuck)
-        active, frame, move = active[going], frame[going], move[going]
+        here = Peaks(sets[active], centers[active], frame, heights[active], converged[active])
+        there = replace(here, center=here.center + np.matvec(frame, move))
+        stride, (height, gradient, _) = np.ones(len(active)), _probe(local, there, step)
+        if (off := ~(np.abs(height - here.height - promised) <= promised / 2)).any():
+            stride[off], there.center[off], height[off] = _stride(f, here[off], move[off])
+            gradient[off] = _probe(local, there[off], step)[1]
+        centers[active], heights[active] = there.center, height
+        going = height - here.height > 1e-15 * np.abs(here.height)
+        converged[active] = ~going & (promised < 1)  # as at a kink, or a wall
         # A tangent bends more than its density, and the first move shows by how much.
-        rescale = not (turn or guessed or local is f)
-        frame, move = _bfgs(
-            frame, stride[going, None] * move, move, gradient[going], rescale=rescale
-        )
+        rescale, made = not (turn or guessed or local is f), stride[:, None] * move
+        active, *state = (a[going] for a in (active, frame, made, move, gradient))
+        frame, move = _bfgs(*state, rescale=rescale)
+    if len(own := np.flatnonzero(last.any(1))):
+        height = f((centers + last)[own, None], sets[own])[:, 0]
+        gained = height >= heights[own] - 1e-15 * np.abs(heights[own])  # or rounding hides it
+        centers[own[gained]] += last[own[gained]]
+        heights[own[gained]] = height[gained]
     return Peaks(sets, centers, roots, heights, converged)
 
 
