@@ -38,6 +38,13 @@ def test_a_learner_may_name_types_that_it_never_imports():
     assert risk.estimate == pytest.approx(0, abs=1e-9)
 
 
+def test_an_outside_learner_gets_no_allowance_for_our_own_false_alarms():
+    learner = type("Off", (Cut,), {"cut": 1.5})()
+    risk = sr.excess_risk(*TWO, 20, 400, learner=learner, loss="zero_one", replicates=50, rng=0)
+    assert not risk.notes
+    assert risk.standard_error < 0.01 * risk.estimate
+
+
 def test_a_subclass_of_a_learner_is_asked_for_its_own_predictions():
     """A coin loses log 2, and the best rule 1/2."""
 
