@@ -37,6 +37,7 @@ class NumericalScores:
         # Past a grid's features the nodes are random, and need no more digits than that.
         rough = features > MAX_GRID_DIMENSION and not model.discrete.all()
         self._wide = size * features > 400 or (rough and model.separable)
+        self._factored = self._wide and model.separable
         self.error = 1e-5 if self._wide else 1e-10  # in a mean square of the scores, relative
         self._stencils: dict[int, Thetas] = {}
         self.affine = np.zeros(model.space.size, bool)
@@ -48,14 +49,14 @@ class NumericalScores:
         if self.affine.any():
             self._stencils.clear()
         rest = int((~self.affine).sum())
-        work = (min(rest, 4) if self._wide and model.separable else rest) * features
+        work = (min(rest, 4) if self._factored else rest) * features
         if work > _MAX_WORK and not model.trusted:
             raise ValueError(
                 f"the model has {rest} parameters whose scores are not linear "
                 f"in its {features} features. Their product is past the limit of {_MAX_WORK:,} "
                 "for numerical derivatives; use fewer of either, or a built-in family"
             )
-        each = rest * (1e-8 if self._wide and model.separable else 1e-7) + work * 2e-8
+        each = rest * (1e-8 if self._factored else 1e-7) + work * 2e-8
         self.cost = float(each * (1 if self._wide else 4))  # in rough seconds a row
 
     def _steps(self, x: Array, y: Array) -> Array:
@@ -119,20 +120,24 @@ class NumericalScores:
             scores[part, rest] = self._slopes(x[part], y[part], 0) / self.steps[rest]
         return scores
 
+    def _rises(self, x: Array, y: Array) -> Array:
+        """Each row's change in log density over each narrow step, as (rows, steps)."""
+        model, stencil = self.model, self._stencil(0)
+        if not self._factored:
+            values = model.log_joint(stencil, x, y)
+            return np.asarray((values[1:] - values[0]).T)
+        rises, picks = np.empty((len(x), stencil.count - 1)), np.arange(stencil.count)[None]
+        for k in range(len(model.labels)):
+            changes, slopes = model.factors(stencil, picks, x[y == k], k)
+            rises[y == k] = slopes[0] @ changes[0, 1:].T
+        return rises
+
     def _slopes(self, x: Array, y: Array, turn: int) -> Array:
         """The slopes per step. A kink or a far tail can make a step too wide: it then narrows."""
-        model, stencil = self.model, self._stencil(turn)
-        if self._wide and model.separable:
-            slope, picks = np.empty((len(x), stencil.count - 1)), np.arange(stencil.count)[None]
-            for k in range(len(model.labels)):
-                changes, slopes = model.factors(stencil, picks, x[y == k], k)
-                slope[y == k] = slopes[0] @ changes[0, 1:].T / _NARROWER[1]
-            return np.nan_to_num(slope, posinf=0, neginf=0)
-        values = model.log_joint(stencil, x, y)
         if self._wide:
-            slope = (values[1:] - values[0]).T / _NARROWER[1]
+            slope = self._rises(x, y) / _NARROWER[1]
             return np.asarray(np.nan_to_num(slope, posinf=0, neginf=0))
-        values = values[1:].reshape(4, -1, len(x))
+        values = self.model.log_joint(self._stencil(turn), x, y)[1:].reshape(4, -1, len(x))
         near, far = (values[0] - values[1]).T / 2, (values[2] - values[3]).T / 4
         gap, slope = np.abs(near - far), (near + (near - far) / 3) / _NARROWER[turn]
         slope = np.where(np.isfinite(slope), slope, 0.0)

@@ -176,6 +176,5 @@ def _expansion(informations: list[Array], constant: float, *sizes: Any) -> Array
         return np.asarray(np.linalg.slogdet(np.tensordot(rows, informations, 1))[1])
 
     values = in_blocks(log_det, sizes, informations[0].size) / 2 + constant
-    return np.asarray(
-        np.where(values > -np.inf, values, np.nan)
-    )  # it needs data on every parameter
+    # It needs data on every parameter.
+    return np.asarray(np.where(values > -np.inf, values, np.nan))

@@ -93,8 +93,9 @@ class Simulation:
                 check_learner(outsider, population)
         # An outside learner is steered as the true model's own fit would be.
         self._own = list(map(is_own, given))
-        plain_fit = MaximumLikelihood(population.model, unlabeled_weight=1)
-        ours = None if all(self._own) else Belief(population, plain_fit)
+        ours = None
+        if not all(self._own):
+            ours = Belief(population, MaximumLikelihood(population.model, unlabeled_weight=1))
         self.beliefs = [
             ours if ours and not is_own(one) else Belief(population, one) for one in given
         ]
